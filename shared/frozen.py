@@ -1,0 +1,7 @@
+"""The base of every model that crosses a boundary."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)

@@ -1,0 +1,53 @@
+"""JSON logs that never hold an exception's text, because libraries quote row values in it."""
+
+import logging
+import sys
+import traceback
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+
+def _describe_exception(_logger: object, _method: str, event: EventDict) -> EventDict:
+    info = event.pop("exc_info", None)
+    error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
+    if isinstance(error, BaseException):
+        event["error"] = type(error).__qualname__
+        frames = traceback.extract_tb(error.__traceback__)
+        event["traceback"] = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames]
+    return event
+
+
+class _WithoutArguments(logging.Filter):
+    """Keeps the template of a library's message, and drops what would be formatted into it."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not isinstance(record.msg, dict):
+            record.msg, record.args = str(record.msg).partition("\n")[0], ()
+        return True
+
+
+def configure_logs(service: str) -> None:
+    context: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        _describe_exception,
+    ]
+    structlog.configure(
+        processors=[*context, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=lambda *_: logging.getLogger("nightrounds"),
+        cache_logger_on_first_use=True,
+    )
+    handler = logging.StreamHandler()
+    handler.addFilter(_WithoutArguments())
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processor=structlog.processors.JSONRenderer(),
+            foreign_pre_chain=[structlog.stdlib.add_logger_name, *context],
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("nightrounds").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+    structlog.contextvars.bind_contextvars(service=service)
