@@ -1,0 +1,1 @@
+"""A pipeline's files, read into validated, frozen data."""

@@ -1,0 +1,115 @@
+"""A pipeline's files while they are being read: which are accounted for, and what is wrong so far."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+from shared.definitions.documents import Definition, decode, read_document
+from shared.definitions.limits import MAX_FILE_BYTES, MAX_FILES
+from shared.definitions.values import check_identifier
+from shared.problems import Problem, Refused, did_you_mean
+
+Files = Mapping[str, bytes]
+D = TypeVar("D", bound=Definition)
+YAML = (".yml", ".yaml")
+
+
+def is_ignored(path: str) -> bool:
+    """A README, a hidden file, or the lock file of an open spreadsheet."""
+    parts = PurePosixPath(path)
+    is_readme = parts.stem.lower() == "readme" and parts.suffix.lower() in ("", ".md", ".rst", ".txt")
+    return is_readme or any(part.startswith((".", "~$")) for part in parts.parts)
+
+
+def check_files(files: Files) -> None:
+    """Refuses what no reader should be given: too much, or a path that could leave the folder."""
+    if len(files) > MAX_FILES:
+        raise Refused(f"A pipeline may have at most {MAX_FILES:,} files.")
+    for path, content in files.items():
+        if (
+            "\\" in path
+            or not path.isprintable()
+            or len(path) > 500
+            or {"", ".", ".."} & set(path.split("/"))
+        ):
+            raise Refused(f"{path[:100]!r} is not a path inside a pipeline's folder.")
+        if len(content) > MAX_FILE_BYTES:
+            raise Refused(Problem(f"a file may be at most {MAX_FILE_BYTES // 2**20} MB", path))
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    content: bytes
+
+    @property
+    def name(self) -> str:
+        try:
+            return check_identifier(PurePosixPath(self.path).stem)
+        except ValueError as error:
+            raise Refused(Problem(str(error), self.path)) from None
+
+    @property
+    def text(self) -> str:
+        return decode(self.path, self.content)
+
+    def read(self, model: type[D]) -> D:
+        return read_document(model, self.path, self.text)
+
+
+class Folder:
+    def __init__(self, files: Files) -> None:
+        check_files(files)
+        self._unread = {path: files[path] for path in sorted(files) if not is_ignored(path)}
+        self._suffixes: dict[str, list[str]] = {}
+        self.problems: list[Problem] = []
+
+    def take(self, folder: str, *suffixes: str) -> list[File]:
+        """The files at any depth below `folder` that end in one of `suffixes`, or all of them."""
+        self._suffixes.setdefault(folder, []).extend(suffixes)
+        paths = [
+            path
+            for path in self._unread
+            if path.startswith(f"{folder}/") and (not suffixes or path.lower().endswith(suffixes))
+        ]
+        return [File(path, self._unread.pop(path)) for path in paths]
+
+    def take_one(self, *paths: str) -> File | None:
+        return next((File(path, self._unread.pop(path)) for path in paths if path in self._unread), None)
+
+    def documents(self, folder: str, model: type[D]) -> dict[str, D]:
+        """Every YAML file in `folder`, by its name."""
+        found: dict[str, D] = {}
+        for file in self.take(folder, *YAML):
+            with self.collecting():
+                if file.name in found:
+                    raise Refused(
+                        Problem(f'another file in {folder}/ is also named "{file.name}"', file.path)
+                    )
+                found[file.name] = file.read(model)
+        return found
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Notes a refusal and goes on, so that one save reports every file that is wrong."""
+        try:
+            yield
+        except Refused as refused:
+            self.problems += refused.problems
+
+    def finish(self) -> None:
+        """Refuses if anything was wrong, or if a file is left that nothing read."""
+        for path in self._unread:
+            folder, slash, _ = path.partition("/")
+            if slash and folder in self._suffixes:
+                message = f"files in {folder}/ end in {' or '.join(self._suffixes[folder])}"
+            else:
+                hint = did_you_mean(folder, self._suffixes) if slash else ""
+                message = "this file fits no folder." + (
+                    hint or f" The folders are {', '.join(self._suffixes)}."
+                )
+            self.problems.append(Problem(message, path, 1))
+        if self.problems:
+            raise Refused(*self.problems)

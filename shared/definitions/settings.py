@@ -1,0 +1,19 @@
+"""pipeline.yml."""
+
+from pydantic import Field
+
+from shared.definitions.documents import Definition
+from shared.definitions.values import Addresses, ConnectionName, Name, Zone
+
+
+class PipelineSettings(Definition):
+    name: Name
+    description: str = ""
+    warehouse: ConnectionName | None = None
+    """Left out, a database is made beside the control store."""
+    timezone: Zone = "UTC"
+    """The zone of `as_of`, of the pipeline's SQL, and of schedules that give none."""
+    notify: Addresses = ()
+    """Who is mailed about a run that did not wholly succeed."""
+    max_parallel: int | None = Field(default=None, ge=1)
+    """How many tasks of a stage may run at once, across all workers."""

@@ -1,0 +1,46 @@
+"""The stages, in order, and what a failure in each one does."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    service: str
+    schema: str | None = None
+    """Where its tables are published."""
+    cancels_dependents: bool = False
+    cancels_later_stages: bool = False
+    cancels_stages: tuple[str, ...] = ()
+    commits: bool = False
+    """The point of no return: it makes the run's work visible, and cancelling the run lets it finish."""
+    always: bool = False
+    """Runs however the run ends, to clean up."""
+
+
+PIPELINE_STAGES = (
+    Stage("prepare", "transform", cancels_later_stages=True),
+    Stage("acquisition", "acquisition", cancels_later_stages=True),
+    Stage("transformers", "transform", "custom", cancels_dependents=True, cancels_later_stages=True),
+    Stage("data_elements", "transform", "rdm", cancels_dependents=True, cancels_later_stages=True),
+    Stage("omop", "transform", "cdm", cancels_dependents=True),
+    Stage("populations", "transform", "populations", cancels_stages=("risk_models",)),
+    Stage("care_gaps", "transform", "care_gaps"),
+    Stage("risk_models", "transform", "risk_models"),
+    Stage("measures", "transform", "measures"),
+    Stage("canaries", "transform", cancels_later_stages=True),
+    Stage("publish", "transform", cancels_later_stages=True, commits=True),
+    Stage("alerts", "alerts"),
+)
+
+EXPORT_STAGES = (
+    Stage("export_replica", "export", cancels_later_stages=True),
+    Stage("export_extract", "export", cancels_later_stages=True),
+    Stage("export_transform", "export", cancels_later_stages=True),
+    Stage("export_check", "export", cancels_later_stages=True),
+    Stage("export_deliver", "export", cancels_later_stages=True, commits=True),
+    Stage("export_teardown", "export", always=True),
+)
+
+STAGES = {stage.name: stage for stage in (*PIPELINE_STAGES, *EXPORT_STAGES)}
+RANK = {name: rank for rank, name in enumerate(STAGES)}

@@ -1,0 +1,81 @@
+"""Which task follows which, from the tables that each reads."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import networkx
+
+from shared.definitions.stages import RANK, STAGES
+from shared.definitions.task import Read, Task
+from shared.problems import Problem, Refused, did_you_mean
+from shared.sql.quoting import split_name
+
+_OUR_SCHEMAS = {"lookups", "vocab", *(stage.schema for stage in STAGES.values() if stage.schema)}
+
+
+class Owners:
+    """The task that produces each table."""
+
+    def __init__(self, tasks: Iterable[Task]) -> None:
+        self._tasks: dict[str, Task] = {}
+        for task in tasks:
+            for table in task.produces:
+                other = self._tasks.setdefault(table, task)
+                if other is not task:
+                    raise Refused(task.problem(f"{table} is also produced by {other.path}"))
+        self.schemas = _OUR_SCHEMAS | {split_name(table)[0] for table in self._tasks}
+
+    def get(self, table: str) -> Task | None:
+        return self._tasks.get(table) or self._tasks.get(f"{split_name(table)[0]}.*")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tasks)
+
+
+def wire(tasks: Mapping[str, Task], owners: Owners) -> "networkx.DiGraph[str]":
+    """An edge leads from a task to each one that needs it. Refuses what could not run."""
+    graph: networkx.DiGraph[str] = networkx.DiGraph()
+    graph.add_nodes_from(tasks)
+    problems: list[Problem] = []
+    for task in tasks.values():
+        needed: list[tuple[Task, Read | None]] = [(tasks[other], None) for other in task.after]
+        for read in task.reads:
+            if owner := owners.get(read.table):
+                needed.append((owner, read))
+            elif not read.qualified or split_name(read.table)[0] in owners.schemas:
+                problems.append(task.problem(_unknown_table(task, read, owners), read))
+        for name in task.settings.depends_on:
+            if owner := tasks.get(name) or tasks.get(f"{task.stage}/{name}") or owners.get(name):
+                needed.append((owner, None))
+            else:
+                hint = did_you_mean(name, tasks)
+                problems.append(task.problem(f'depends_on: there is no task "{name}".{hint}'))
+        for other, where in needed:
+            if RANK[other.stage] > RANK[task.stage]:
+                what = where.table if where else other.id
+                message = f"{what} is built in a later stage ({other.stage}), so {task.stage} cannot read it"
+                problems.append(task.problem(message, where))
+            else:
+                graph.add_edge(other.id, task.id)
+    if not networkx.is_directed_acyclic_graph(graph):
+        problems.append(_cycle(graph, tasks, owners))
+    if problems:
+        raise Refused(*problems)
+    return graph
+
+
+def _unknown_table(task: Task, read: Read, owners: Owners) -> str:
+    table = split_name(read.table)[1]
+    public = [name for name in owners if not name.startswith("_")]
+    if read.qualified:
+        return f"no task produces {read.table}." + did_you_mean(read.table, public)
+    elsewhere = [name for name in public if split_name(name)[1] == table]
+    elsewhere = elsewhere or [name.replace("*", table) for name in public if name.endswith(".*")]
+    hint = f" Did you mean {' or '.join(elsewhere)}?" if elsewhere else did_you_mean(read.table, public)
+    return f'"{table}" is not a task in {task.stage}, so it needs its schema.{hint}'
+
+
+def _cycle(graph: "networkx.DiGraph[str]", tasks: Mapping[str, Task], owners: Owners) -> Problem:
+    ring = [reader for reader, _ in networkx.find_cycle(graph.reverse())]
+    first, second = tasks[ring[0]], tasks[ring[1 % len(ring)]]
+    read = next((each for each in first.reads if owners.get(each.table) is second), None)
+    return first.problem(f"a cycle, in which each task needs the next: {' -> '.join([*ring, ring[0]])}", read)

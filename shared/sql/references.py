@@ -1,0 +1,174 @@
+"""Where a statement names tables and parameters.
+
+This walks tokens, not a syntax tree, so it reads all that PostgreSQL accepts: no parser but
+PostgreSQL's own does. What it cannot see, such as the inside of a view, the lock check catches.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from shared.sql.tokens import Kind, Token
+
+_NOTHING = Token(Kind.SYMBOL, "", 0, 0)
+_STARTS_QUERY = {"select", "update", "delete", "perform"}
+_ENDS_FROM = {
+    *("where", "group", "having", "window", "order", "limit", "offset", "fetch", "for"),
+    *("union", "intersect", "except", "returning", "into", "values"),
+}
+_TABLE_IS_NO_QUERY_AFTER = {"create", "temp", "temporary", "unlogged", "drop", "alter", "truncate", "returns"}
+_VALUES_WITHOUT_PARENTHESES = {
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "localtime",
+    "localtimestamp",
+}
+
+
+@dataclass(frozen=True)
+class Reference:
+    schema: str | None
+    table: str
+    start: int
+    end: int
+    qualifies_column: bool = False
+    """True for the `custom.a` of `custom.a.id`, which is rewritten but reads nothing by itself."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    start: int
+    end: int
+
+
+@dataclass
+class _Level:
+    """What is known inside one pair of brackets."""
+
+    ctes: dict[str, int] = field(default_factory=dict)
+    """Each name, with the token from which it hides a table."""
+    in_query: bool = False
+    in_from: bool = False
+    wants_table: bool = False
+
+
+def find_references(tokens: Sequence[Token], local: Collection[str] = ()) -> list[Reference]:
+    """`local` names the temporary tables made so far, which are no references."""
+    padded = [*tokens, _NOTHING, _NOTHING]  # looking two tokens past either end finds nothing
+    found: list[Reference] = []
+    levels = [_Level()]
+    index = 0
+    while index < len(tokens):
+        level, token = levels[-1], tokens[index]
+        wanted, level.wants_table = level.wants_table, False
+        last = _end_of_name(padded, index)
+        names = tokens[index : last + 1 : 2]
+        if token.bare in ("(", "["):
+            levels.append(_Level(in_from=wanted, wants_table=wanted))
+        elif token.bare in (")", "]"):
+            levels = levels[:-1] or [_Level()]
+        elif token.bare == ";":
+            levels = [_Level()]
+        elif last == index and _follow_keyword(padded, index, level, wanted):
+            pass
+        elif wanted and token.is_name and padded[last + 1].bare != "(":
+            if len(names) > 1:
+                found.append(Reference(names[-2].value, names[-1].value, token.start, names[-1].end))
+            elif token.value not in local and not _is_cte(levels, token.value, index):
+                found.append(Reference(None, token.value, token.start, token.end))
+        elif len(names) > 2:
+            found.append(Reference(names[-3].value, names[-2].value, token.start, names[-2].end, True))
+        index = last + 1
+    return found
+
+
+def _is_cte(levels: list[_Level], name: str, index: int) -> bool:
+    return any(name in level.ctes and level.ctes[name] <= index for level in levels)
+
+
+def _end_of_name(tokens: Sequence[Token], index: int) -> int:
+    while tokens[index].is_name and tokens[index + 1].bare == ".":
+        if not (tokens[index + 2].is_name or tokens[index + 2].bare == "*"):
+            break
+        index += 2
+    return index
+
+
+def _follow_keyword(tokens: Sequence[Token], index: int, level: _Level, wanted: bool) -> bool:
+    """Updates `level`, and says whether the token was a keyword."""
+    word, before = tokens[index].bare, tokens[index - 1].bare
+    if before == "." or (before == "as" and word not in ("select", "with", "table")):
+        return False  # a field or a label, which may be any word
+    if word in _STARTS_QUERY and (word == "select" or not wanted):
+        level.in_query, level.in_from = True, False
+    elif word == "from":
+        is_comparison = before == "distinct" and tokens[index - 2].bare in ("is", "not")
+        if level.in_query and not is_comparison and not level.in_from:
+            level.in_from = level.wants_table = True
+    elif word in ("join", ","):
+        level.wants_table = level.in_from
+    elif word in ("only", "lateral"):
+        level.wants_table = wanted
+    elif word == "table":
+        is_label = before == "as" and level.in_query
+        level.wants_table = before not in _TABLE_IS_NO_QUERY_AFTER and not is_label
+    elif word == "with":
+        level.ctes.update(_common_tables(tokens, index + 1))
+        level.in_from = level.in_from and not wanted
+    elif word in _ENDS_FROM:
+        level.in_from = False
+    else:
+        return word in _VALUES_WITHOUT_PARENTHESES or (word == "rows" and tokens[index + 1].bare == "from")
+    return True
+
+
+def _common_tables(tokens: Sequence[Token], index: int) -> Iterator[tuple[str, int]]:
+    """The names in the WITH list at `index`. Unless it is recursive, each is seen only after its body."""
+    recursive = tokens[index].bare == "recursive"
+    index += recursive
+    while tokens[index].is_name:
+        name = tokens[index].value
+        index = _after_brackets(tokens, index + 1)
+        if tokens[index].bare != "as":
+            return  # WITH ORDINALITY, WITH TIME ZONE
+        while tokens[index].bare in ("as", "not", "materialized"):
+            index += 1
+        index = _after_brackets(tokens, index)
+        yield name, 0 if recursive else index
+        for clause, last_word in (("search", "set"), ("cycle", "using")):
+            if tokens[index].bare == clause:
+                index = next((i for i in range(index, len(tokens)) if tokens[i].bare == last_word), index) + 2
+        if tokens[index].bare != ",":
+            return
+        index += 1
+
+
+def _after_brackets(tokens: Sequence[Token], index: int) -> int:
+    if tokens[index].bare != "(":
+        return index
+    depth = 0
+    for position in range(index, len(tokens)):
+        depth += {"(": 1, ")": -1}.get(tokens[position].bare, 0)
+        if depth == 0:
+            return position + 1
+    return len(tokens) - 1
+
+
+def find_parameters(tokens: Sequence[Token]) -> list[Parameter]:
+    """Every `:name`, except for the colon of an array slice such as `a[1:n]`."""
+    found: list[Parameter] = []
+    is_subscript = [False]
+    for before, token, after in zip([_NOTHING, *tokens], tokens, [*tokens[1:], _NOTHING], strict=False):
+        if token.bare in ("(", "["):
+            is_subscript.append(token.bare == "[" and before.bare != "array")
+        elif token.bare in (")", "]"):
+            is_subscript = is_subscript[:-1] or [False]
+        elif (
+            token.bare == ":"
+            and after.kind is Kind.WORD
+            and after.start == token.end
+            and not is_subscript[-1]
+        ):
+            found.append(Parameter(after.value, token.start, after.end))
+    return found

@@ -1,0 +1,33 @@
+"""Syntax checking by PostgreSQL's own parser."""
+
+from contextlib import suppress
+
+import asyncpg
+from sqlglot.errors import TokenError
+
+from shared.problems import Problem
+from shared.sql.references import find_parameters
+from shared.sql.tokens import tokenize
+
+# PostgreSQL parses the whole text, and only then objects that a prepared statement must be single.
+# With these in front it always objects, so nothing of the user's is ever looked up or run.
+_DECOYS = "select;select;"
+
+
+async def syntax_problem(connection: "asyncpg.Connection", path: str, text: str) -> Problem | None:
+    sent = list(text)
+    with suppress(TokenError):
+        for parameter in find_parameters(tokenize(text)):
+            sent[parameter.start : parameter.end] = "$1".ljust(parameter.end - parameter.start)
+    try:
+        await connection.prepare(_DECOYS + "".join(sent))
+    except asyncpg.PostgresError as error:
+        fields = error.as_dict()
+        if "position" in fields:
+            offset = min(int(fields["position"]) - 1 - len(_DECOYS), len(text.rstrip()))
+            return Problem.at(fields["message"].partition("\n")[0][:200], path, text, offset)
+        if not isinstance(error, asyncpg.SyntaxOrAccessError | asyncpg.StatementTooComplexError):
+            raise
+        if fields.get("server_source_function") != "exec_parse_message":
+            return Problem(fields["message"], path)
+    return None

@@ -1,0 +1,62 @@
+"""sqlglot's tokens, reduced to what finding names needs."""
+
+import re
+import string
+from enum import Enum, auto
+from typing import ClassVar, NamedTuple
+
+from sqlglot import TokenType
+from sqlglot.dialects.postgres import Postgres
+
+_WORDS = re.compile(r"[^\W\d][\w$\s]*")
+# PostgreSQL folds only ASCII letters in a name that has no quotes.
+_FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+class Kind(Enum):
+    WORD = auto()
+    QUOTED = auto()
+    STRING = auto()
+    SYMBOL = auto()
+
+
+class Token(NamedTuple):
+    kind: Kind
+    value: str
+    start: int
+    end: int
+
+    @property
+    def is_name(self) -> bool:
+        return self.kind in (Kind.WORD, Kind.QUOTED)
+
+    @property
+    def bare(self) -> str:
+        """The keyword or symbol that this is; empty for a string or a quoted name."""
+        return self.value if self.kind in (Kind.WORD, Kind.SYMBOL) else ""
+
+
+class _Tokenizer(Postgres.Tokenizer):
+    # sqlglot would otherwise return all that follows EXECUTE or FETCH as one string.
+    COMMANDS: ClassVar[set[TokenType]] = set()
+
+
+def tokenize(text: str, offset: int = 0) -> list[Token]:
+    """Raises sqlglot's TokenError for a quote or comment that never closes. Positions count from `offset`."""
+    tokens: list[Token] = []
+    for token in _Tokenizer(dialect="postgres").tokenize(text):
+        written = text[token.start : token.end + 1]
+        start, end = offset + token.start, offset + token.end + 1
+        if token.token_type is TokenType.IDENTIFIER:
+            tokens.append(Token(Kind.QUOTED, token.text, start, end))
+        elif token.token_type.name.endswith("STRING"):
+            tokens.append(Token(Kind.STRING, token.text, start, end))
+        elif _WORDS.fullmatch(written):
+            # sqlglot makes one token of ORDER BY and its like.
+            for word in re.finditer(r"\S+", written):
+                tokens.append(
+                    Token(Kind.WORD, word[0].translate(_FOLD), start + word.start(), start + word.end())
+                )
+        elif token.token_type is not TokenType.HINT:
+            tokens.append(Token(Kind.SYMBOL, written, start, end))
+    return tokens
