@@ -1,0 +1,1 @@
+"""Plans runs, and alone decides what is queued, retried or cancelled."""

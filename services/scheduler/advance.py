@@ -1,0 +1,173 @@
+"""Moves runs forward. Any number of schedulers may do so at once: each step holds the run's row lock."""
+
+import asyncio
+from collections import defaultdict
+from datetime import timedelta
+
+import structlog
+from sqlalchemy import func, select
+
+from services.scheduler.decide import Cancellation, States, conclude, decide
+from services.scheduler.start import start_run
+from shared.control.runs import get_run
+from shared.control.store import Transaction
+from shared.control.tables import runs, tasks
+from shared.control.transitions import move_run, move_tasks
+from shared.definitions.stages import STAGES
+from shared.problems import NotFound
+from shared.runs.plan import Plan
+from shared.runs.records import Run
+from shared.runs.states import OPEN_RUN_STATES, Reason, RunState, TaskState
+from shared.worker.deployment import Deployment
+
+log = structlog.get_logger()
+_STATES = {state.value: state for state in TaskState}
+_LONGEST_BACK_OFF = 60
+
+
+class Advancer:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._plans: dict[int, Plan] = {}
+        self._due: set[int] = set()
+        self._advancing: dict[int, asyncio.Task[None]] = {}
+
+    def nudge(self, run: int) -> None:
+        """Has the run looked at soon. Nudges that arrive during one look are all served by the next."""
+        self._due.add(run)
+        if run not in self._advancing and not self._deployment.stop.is_set():
+            self._advancing[run] = asyncio.create_task(self._advance_while_due(run))
+
+    async def nudge_open_runs(self) -> None:
+        found = await self._deployment.store.execute(select(runs.c.id).where(runs.c.finished_at.is_(None)))
+        open_runs = set(found.scalars())
+        self._plans = {run: plan for run, plan in self._plans.items() if run in open_runs}
+        for run in sorted(open_runs):
+            self.nudge(run)
+
+    async def drain(self) -> None:
+        await asyncio.gather(*self._advancing.values())
+
+    async def _advance_while_due(self, id: int) -> None:
+        try:
+            while id in self._due:
+                self._due.discard(id)
+                await self._advance(id)
+        except NotFound:
+            pass  # an old message about a run that has been pruned
+        except Exception:
+            log.exception("could not advance a run; the sweep will try again", run=id)
+        finally:
+            del self._advancing[id]
+
+    async def _advance(self, id: int) -> None:
+        store = self._deployment.store
+        if id not in self._plans:
+            run = await get_run(store, id)
+            if run.state is RunState.QUEUED:
+                run = await start_run(self._deployment, run)
+                if run.state not in OPEN_RUN_STATES:
+                    await self.nudge_open_runs()
+            if run.state is not RunState.RUNNING:
+                return
+            stored = await store.execute(select(runs.c.plan).where(runs.c.id == id))
+            self._plans[id] = Plan.model_validate(stored.scalar_one())
+        plan = self._plans[id]
+        async with store.transaction() as transaction:
+            run = await get_run(transaction, id, lock=True)
+            ended = run.state is not RunState.RUNNING or await self._step(transaction, run, plan)
+        if ended:
+            await self.nudge_open_runs()
+
+    async def _step(self, transaction: Transaction, run: Run, plan: Plan) -> bool:
+        """Says whether the run has ended."""
+        states = await _read_states(transaction, run, plan)
+        if TaskState.INTERRUPTED in states.values():
+            await self._retry(transaction, run)
+            states = await _read_states(transaction, run, plan)
+        decision = decide(plan, states, run.stopping)
+        by_cause: dict[Cancellation, list[str]] = defaultdict(list)
+        for task, cancellation in decision.cancel.items():
+            by_cause[cancellation].append(task)
+        for why, ids in by_cause.items():
+            message = f"Cancelled because {why.cause} did not succeed." if why.cause else None
+            await move_tasks(
+                transaction,
+                run.pipeline,
+                run.id,
+                ids,
+                TaskState.CANCELLED,
+                why.reason,
+                message,
+                values={"cause": why.cause},
+            )
+        # Not a task that a worker has since claimed and given up, whose back-off is still to come.
+        still_pending = [tasks.c.state == TaskState.PENDING]
+        await move_tasks(
+            transaction,
+            run.pipeline,
+            run.id,
+            decision.queue,
+            TaskState.QUEUED,
+            Reason.READY,
+            only_if=still_pending,
+        )
+        if decision.finished:
+            await _finish(transaction, run, plan)
+        return decision.finished
+
+    async def _retry(self, transaction: Transaction, run: Run) -> None:
+        settings = self._deployment.settings
+        waited = (func.clock_timestamp() - tasks.c.changed_at).label("waited")
+        interrupted = select(tasks.c.id, tasks.c.stage, tasks.c.attempts, tasks.c.message, waited).where(
+            tasks.c.run == run.id, tasks.c.state == TaskState.INTERRUPTED
+        )
+        for task in await transaction.execute(interrupted):
+            back_off = min(settings.retry_seconds * 2 ** (task.attempts - 1), _LONGEST_BACK_OFF)
+            stage = STAGES[task.stage]
+            # Giving up on a publish would leave it unknown whether it happened, so it is given longer.
+            allowed = settings.max_attempts * (3 if stage.commits or stage.always else 1)
+            if task.attempts >= allowed:
+                message = f"Gave up after {task.attempts} attempts. {task.message}"
+                await move_tasks(
+                    transaction,
+                    run.pipeline,
+                    run.id,
+                    [task.id],
+                    TaskState.FAILED,
+                    Reason.RETRIES_EXHAUSTED,
+                    message,
+                )
+            elif (left := timedelta(seconds=back_off) - task.waited) > timedelta(0):
+                asyncio.get_running_loop().call_later(left.total_seconds() + 0.01, self.nudge, run.id)
+            else:
+                await move_tasks(transaction, run.pipeline, run.id, [task.id], TaskState.QUEUED, Reason.READY)
+
+
+async def _read_states(transaction: Transaction, run: Run, plan: Plan) -> States:
+    in_order = func.string_agg(tasks.c.state, " ").aggregate_order_by(tasks.c.position)
+    states: str = (await transaction.execute(select(in_order).where(tasks.c.run == run.id))).scalar_one()
+    return {task.id: _STATES[state] for task, state in zip(plan.tasks, states.split(), strict=True)}
+
+
+async def _finish(transaction: Transaction, run: Run, plan: Plan) -> None:
+    conclusion = conclude(plan, await _read_states(transaction, run, plan), run.stopping)
+    reason, message = Reason.DONE, None
+    if conclusion.state is not RunState.SUCCEEDED:
+        first_fault = (
+            select(tasks.c.id, tasks.c.reason, tasks.c.message, tasks.c.housekeeping)
+            .where(
+                tasks.c.run == run.id,
+                tasks.c.state.in_([TaskState.FAILED, TaskState.HELD, TaskState.PARTIAL]),
+            )
+            .order_by(tasks.c.state == TaskState.PARTIAL, tasks.c.position)
+            .limit(1)
+        )
+        if run.stopping:
+            reason = run.stopping
+        elif fault := (await transaction.execute(first_fault)).first():
+            reason = Reason(fault.reason) if fault.housekeeping else Reason.TASK_FAILED
+            message = fault.message if fault.housekeeping else f"{fault.id}: {fault.message}"
+    published = conclusion.committed and run.request.publishes
+    await move_run(transaction, run, conclusion.state, reason, message, published=published)
+    log.info("run ended", run=run.id, state=conclusion.state)

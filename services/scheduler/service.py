@@ -1,0 +1,37 @@
+"""The scheduler service."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from services.scheduler.advance import Advancer
+from services.scheduler.schedules import fire_schedules
+from services.scheduler.sweep import expire_leases, resend_lost
+from shared.events.models import Event, PipelineEvent
+from shared.events.topology import SCHEDULER
+from shared.worker.deployment import Deployment
+from shared.worker.process import ServeOptions
+
+
+async def serve(deployment: Deployment, _options: ServeOptions) -> None:
+    advancer = Advancer(deployment)
+
+    async def hear(event: Event) -> None:
+        # An event only says where to look. The control store says what is so, and the sweep looks anyway.
+        if isinstance(event, PipelineEvent):
+            await fire_schedules(deployment)
+        elif event.run is not None:
+            advancer.nudge(event.run)
+
+    chores: list[Callable[[], Awaitable[None]]] = [
+        partial(expire_leases, deployment),
+        advancer.nudge_open_runs,
+        partial(resend_lost, deployment),
+        partial(fire_schedules, deployment),
+    ]
+    async with asyncio.TaskGroup() as group:
+        group.create_task(deployment.broker.consume(SCHEDULER, hear, prefetch=200, stop=deployment.stop))
+        for chore in chores:
+            group.create_task(deployment.every(deployment.settings.sweep_seconds, chore))
+    await deployment.broker.drain()
+    await advancer.drain()

@@ -1,0 +1,1 @@
+"""The control store: the truth about pipelines, runs and users."""

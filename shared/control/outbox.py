@@ -1,0 +1,65 @@
+"""Carries committed events to the broker: at once, and again later if that failed."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import timedelta
+
+import structlog
+from sqlalchemy import delete, func, select
+
+from shared.control.store import Store, StoredEvent
+from shared.control.tables import events, outbox
+from shared.events.broker import Broker
+
+log = structlog.get_logger()
+_BATCH = 500
+
+
+class Relay:
+    def __init__(self, store: Store, broker: Broker) -> None:
+        self._store, self._broker = store, broker
+        self._sending: set[asyncio.Task[None]] = set()
+        self._confirmed: list[int] = []
+        self._forgetting = asyncio.Lock()
+
+    def announce(self, stored: Sequence[StoredEvent]) -> None:
+        task = asyncio.create_task(self._send(stored))
+        self._sending.add(task)
+        task.add_done_callback(self._sending.discard)
+
+    async def resend(self, older_than: timedelta) -> None:
+        """What a process committed and then failed to publish."""
+        left = (
+            select(events.c.id, events.c.routing_key, events.c.body)
+            .join(outbox, outbox.c.event == events.c.id)
+            .where(outbox.c.created_at < func.now() - older_than)
+            .order_by(events.c.id)
+            .limit(_BATCH * 20)
+        )
+        await self._send([StoredEvent._make(row) for row in await self._store.execute(left)])
+
+    async def flush(self) -> None:
+        while self._sending:
+            await asyncio.wait(self._sending)
+
+    async def _send(self, stored: Sequence[StoredEvent]) -> None:
+        try:
+            for start in range(0, len(stored), _BATCH):
+                batch = stored[start : start + _BATCH]
+                await self._broker.open()
+                await asyncio.gather(
+                    *(self._broker.publish(each.routing_key, each.body.encode()) for each in batch)
+                )
+                self._confirmed += [each.id for each in batch]
+            await self._forget_confirmed()
+        except Exception as error:
+            log.warning("events wait in the outbox", error=type(error).__name__)
+
+    async def _forget_confirmed(self) -> None:
+        if self._forgetting.locked():
+            return
+        async with self._forgetting:
+            while self._confirmed:
+                await asyncio.sleep(0.1)  # nothing waits on this, so let a batch gather
+                confirmed, self._confirmed = self._confirmed, []
+                await self._store.execute(delete(outbox).where(outbox.c.event == func.any(confirmed)))

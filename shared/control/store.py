@@ -1,0 +1,97 @@
+"""Transactions on the control store, in which a change and its events commit together."""
+
+import json
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+import asyncpg
+from pydantic import JsonValue
+from sqlalchemy import CursorResult, Executable, insert, text
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
+from shared.connections import Connection
+from shared.control.tables import audit
+from shared.events.models import Event
+
+_WRITE_EVENTS = text("""
+    with written as (
+        insert into events (run, routing_key, body)
+        select * from unnest(cast(:runs as bigint[]), cast(:keys as text[]), cast(:bodies as text[]))
+        returning id, routing_key, body
+    ), queued as (
+        insert into outbox (event) select id from written
+    )
+    select id, routing_key, body from written order by id
+""")
+
+
+Result = CursorResult[*tuple[Any, ...]]
+
+
+class StoredEvent(NamedTuple):
+    id: int
+    routing_key: str
+    body: str
+
+
+class Transaction:
+    def __init__(self, connection: AsyncConnection) -> None:
+        self.connection = connection
+        self.events: list[Event] = []
+
+    async def execute(self, statement: Executable, values: Any = None) -> Result:
+        return await self.connection.execute(statement, values)
+
+    def emit(self, event: Event) -> None:
+        self.events.append(event)
+
+    async def audit(self, actor: str, action: str, subject: str, **detail: JsonValue) -> None:
+        await self.execute(insert(audit).values(actor=actor, action=action, subject=subject, detail=detail))
+
+
+class Store:
+    def __init__(self, url: str, announce: Callable[[Sequence[StoredEvent]], None] = lambda _: None) -> None:
+        self.dsn = Connection(url=url).dsn
+        self.announce = announce
+        self.engine = create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=self.connect,
+            pool_size=8,
+            max_overflow=16,
+            hide_parameters=True,
+        )
+        self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+
+    async def connect(self) -> "asyncpg.Connection":
+        # A process that freezes inside a transaction must not hold its row locks against the others.
+        settings = {"application_name": "nightrounds", "idle_in_transaction_session_timeout": "20s"}
+        return await asyncpg.connect(self.dsn, timeout=10, server_settings=settings)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        written: list[StoredEvent] = []
+        async with self.engine.begin() as connection:
+            transaction = Transaction(connection)
+            yield transaction
+            if events := transaction.events:
+                values = {
+                    "runs": [event.run for event in events],
+                    "keys": [event.routing_key for event in events],
+                    "bodies": [json.dumps(event.envelope()) for event in events],
+                }
+                written = [StoredEvent(*row) for row in await connection.execute(_WRITE_EVENTS, values)]
+        if written:
+            self.announce(written)
+
+    async def execute(self, statement: Executable, values: Any = None) -> Result:
+        """One statement by itself, in one round trip."""
+        async with self._autocommit.connect() as connection:
+            return await connection.execute(statement, values)
+
+    async def close(self) -> None:
+        await self.engine.dispose()
+
+
+Database = Store | Transaction
+"""Either can run a statement, which is all that most reads need."""

@@ -1,0 +1,1 @@
+"""The events, and the broker that carries them."""

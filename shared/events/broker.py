@@ -1,0 +1,137 @@
+"""One connection to RabbitMQ, made again whenever it is lost."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import aio_pika
+import structlog
+from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractExchange, AbstractIncomingMessage
+from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
+
+from shared.events.models import CONTENT_TYPE, Event, parse_event
+from shared.events.topology import Queue, declare, declare_all
+
+log = structlog.get_logger()
+BROKER_FAULTS = (AMQPError, ChannelInvalidStateError, OSError, RuntimeError)
+Handler = Callable[[Event], Awaitable[None]]
+_PATIENCE = 10
+
+
+class NotNow(Exception):
+    """Raised by a handler that is stopping, to leave the message for another consumer."""
+
+
+class Broker:
+    def __init__(self, url: str, name: str) -> None:
+        self._url, self._name = url, name
+        self._opening = asyncio.Lock()
+        self._connection: AbstractConnection | None = None
+        self._exchange: AbstractExchange | None = None
+        self._channel: AbstractChannel | None = None
+        self._handling: set[asyncio.Task[None]] = set()
+        self.consumers: dict[Queue, bool] = {}
+        """Each queue that this process should be consuming, and whether it is."""
+
+    @property
+    def is_connected(self) -> bool:
+        return self._channel is not None and not self._channel.is_closed
+
+    async def open(self) -> tuple[AbstractConnection, AbstractExchange]:
+        async with self._opening:
+            if not (self._connection and self._exchange and self.is_connected):
+                await self._disconnect()
+                async with asyncio.timeout(_PATIENCE * 3):
+                    properties = {"connection_name": f"nightrounds {self._name}"}
+                    self._connection = await aio_pika.connect(self._url, client_properties=dict(properties))
+                    self._channel = await self._connection.channel()
+                    self._exchange = await declare_all(self._channel)
+            return self._connection, self._exchange
+
+    async def publish(self, routing_key: str, body: bytes) -> None:
+        """Returns once the broker has confirmed the message."""
+        _, exchange = await self.open()
+        message = aio_pika.Message(
+            body, content_type=CONTENT_TYPE, delivery_mode=aio_pika.DeliveryMode.PERSISTENT
+        )
+        # Not mandatory: most events are there for whoever may subscribe, and nobody has to.
+        await exchange.publish(message, routing_key, mandatory=False, timeout=_PATIENCE)
+
+    async def waiting(self, queue: Queue) -> int:
+        """How many messages no consumer has taken. A queue that was deleted is made again."""
+        connection, _ = await self.open()
+        async with asyncio.timeout(_PATIENCE), connection.channel() as channel:
+            return (await declare(channel, queue)).declaration_result.message_count or 0
+
+    async def consume(self, queue: Queue, handle: Handler, *, prefetch: int, stop: asyncio.Event) -> None:
+        """Until `stop`. A message is acknowledged when its handler returns, and parked if it is no event."""
+        self.consumers[queue] = False
+        while not stop.is_set():
+            try:
+                await self._consume_until_lost(queue, handle, prefetch, stop)
+            except BROKER_FAULTS as error:
+                log.warning("broker unavailable", queue=queue.name, error=type(error).__name__)
+                await asyncio.sleep(1)
+            finally:
+                self.consumers[queue] = False
+
+    async def _consume_until_lost(
+        self, queue: Queue, handle: Handler, prefetch: int, stop: asyncio.Event
+    ) -> None:
+        connection, _ = await self.open()
+        lost = asyncio.Event()
+
+        async def receive(message: AbstractIncomingMessage) -> None:
+            # aio-pika cancels this callback when the channel goes, so the work runs beside it.
+            task = asyncio.create_task(self._handle(message, handle))
+            self._handling.add(task)
+            task.add_done_callback(self._handling.discard)
+
+        channel = await connection.channel(publisher_confirms=False)
+        channel.close_callbacks.add(lambda *_: lost.set())
+        (await channel.get_underlay_channel()).on_consumer_cancel_callbacks.add(lambda _: lost.set())
+        await channel.set_qos(prefetch_count=prefetch)
+        declared = await declare(channel, queue)
+        tag = await declared.consume(receive)
+        self.consumers[queue] = True
+        waits = [asyncio.create_task(lost.wait()), asyncio.create_task(stop.wait())]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        # When stopping, the channel stays open for the acknowledgements of work in hand.
+        await (channel.close() if lost.is_set() else declared.cancel(tag, timeout=_PATIENCE))
+
+    async def _handle(self, message: AbstractIncomingMessage, handle: Handler) -> None:
+        with suppress(*BROKER_FAULTS):  # on a lost channel the broker delivers the message again
+            try:
+                event = parse_event(message.body)
+            except (ValueError, RecursionError):
+                log.warning("parked a message that is no event")
+                return await message.reject()
+            try:
+                await handle(event)
+            except Exception as error:
+                if not isinstance(error, NotNow):
+                    log.exception("could not handle an event", routing_key=event.routing_key)
+                await asyncio.sleep(1)
+                return await message.reject(requeue=True)
+            await message.ack()
+
+    async def drain(self) -> None:
+        """Waits for the handlers that have started."""
+        while self._handling:
+            await asyncio.wait(self._handling)
+
+    async def close(self) -> None:
+        for task in self._handling:
+            task.cancel()
+        await self.drain()
+        await self._disconnect()
+
+    async def _disconnect(self) -> None:
+        connection, self._connection, self._exchange = self._connection, None, None
+        if connection is not None:
+            with suppress(*BROKER_FAULTS):
+                await asyncio.wait_for(connection.close(), _PATIENCE)

@@ -1,0 +1,116 @@
+"""Every event. Each holds ids, states and counts, and never a patient value."""
+
+import json
+import uuid
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from shared.frozen import Frozen
+from shared.runs.states import Reason, RunState, TaskState
+
+EXCHANGE = "nightrounds.events"
+CONTENT_TYPE = "application/cloudevents+json"
+
+
+class Event(Frozen):
+    """The `data` of a CloudEvent. Its routing key is `FAMILY.NAME.PIPELINE.DETAIL`."""
+
+    family: ClassVar[str]
+    names: ClassVar[tuple[str, ...]]
+
+    pipeline: str
+    run: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    @property
+    def detail(self) -> str:
+        return "all"
+
+    @property
+    def routing_key(self) -> str:
+        return f"{self.family}.{self.name}.{self.pipeline}.{self.detail}"
+
+    def envelope(self) -> dict[str, Any]:
+        return {
+            "specversion": "1.0",
+            "id": str(uuid.uuid4()),
+            "source": f"/pipelines/{self.pipeline}",
+            "type": f"{self.family}.{self.name}",
+            "time": datetime.now(UTC).isoformat(),
+            "datacontenttype": "application/json",
+            "data": self.model_dump(mode="json"),
+        }
+
+
+class RunEvent(Event):
+    """A run changed its state, or was asked to stop. DETAIL is its target."""
+
+    family = "run"
+    names = ("requested", "started", "stopping", "succeeded", "partial", "held", "failed", "cancelled")
+
+    run: int
+    kind: str
+    target: str
+    state: RunState
+    reason: Reason
+    message: str
+    published: bool
+    stopping: bool = False
+
+    @property
+    def name(self) -> str:
+        if self.stopping:
+            return "stopping"
+        return {RunState.QUEUED: "requested", RunState.RUNNING: "started"}.get(self.state, self.state.value)
+
+    @property
+    def detail(self) -> str:
+        return self.target
+
+
+class TaskEvent(Event):
+    """A task changed its state. DETAIL is its stage."""
+
+    family = "task"
+    names = ("queued", "started", "interrupted", "succeeded", "partial", "held", "failed", "cancelled")
+
+    run: int
+    task: str
+    stage: str
+    state: TaskState
+    reason: Reason
+    message: str
+    attempts: int
+    rows: int | None = None
+
+    @property
+    def name(self) -> str:
+        return "started" if self.state is TaskState.RUNNING else self.state.value
+
+    @property
+    def detail(self) -> str:
+        return self.stage
+
+
+class PipelineEvent(Event):
+    """A pipeline's files were saved as a new revision."""
+
+    family = "pipeline"
+    names = ("saved",)
+
+    revision: int
+
+
+def event_types() -> dict[str, type[Event]]:
+    return {model.family: model for model in Event.__subclasses__()}
+
+
+def parse_event(body: bytes) -> Event:
+    """Raises ValueError for anything that is not one of ours."""
+    match json.loads(body):
+        case {"type": str(name), "data": data} if model := event_types().get(name.partition(".")[0]):
+            return model.model_validate(data)
+    raise ValueError("not a Nightrounds event")

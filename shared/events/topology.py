@@ -1,0 +1,51 @@
+"""The exchanges and queues. Every service declares all of them, so none depends on who starts first."""
+
+from dataclasses import dataclass
+
+from aio_pika import ExchangeType
+from aio_pika.abc import AbstractChannel, AbstractExchange, AbstractQueue
+
+from shared.definitions.stages import STAGES
+from shared.events.models import EXCHANGE
+
+PARKED = "nightrounds.parked"
+_RUN_ENDED = ("run.succeeded.#", "run.partial.#", "run.held.#", "run.failed.#", "run.cancelled.#")
+_TASK_ENDED = tuple(f"task.{name}.#" for name in ("succeeded", "partial", "held", "failed", "interrupted"))
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str | None
+    """None for a queue of one process's own, which goes when its connection does."""
+    bindings: tuple[str, ...]
+
+
+SCHEDULER = Queue("nightrounds.scheduler", ("run.requested.#", "run.stopping.#", "pipeline.#", *_TASK_ENDED))
+MAIL = Queue("nightrounds.mail", _RUN_ENDED)
+TIDY = Queue("nightrounds.tidy", _RUN_ENDED)
+STAGE_QUEUES = {stage: Queue(f"nightrounds.stage.{stage}", (f"task.queued.*.{stage}",)) for stage in STAGES}
+
+
+async def declare_all(channel: AbstractChannel) -> AbstractExchange:
+    exchange = await channel.declare_exchange(EXCHANGE, ExchangeType.TOPIC, durable=True)
+    await channel.declare_exchange(PARKED, ExchangeType.FANOUT, durable=True)
+    # Looking at a parked message counts as a delivery, and must never use the message up.
+    arguments = {"x-queue-type": "classic"}
+    await (await channel.declare_queue(PARKED, durable=True, arguments=dict(arguments))).bind(PARKED)
+    for queue in (SCHEDULER, MAIL, TIDY, *STAGE_QUEUES.values()):
+        await declare(channel, queue)
+    return exchange
+
+
+async def declare(channel: AbstractChannel, queue: Queue) -> AbstractQueue:
+    if queue.name is None:
+        declared = await channel.declare_queue(exclusive=True)
+    else:
+        declared = await channel.declare_queue(
+            queue.name,
+            durable=True,
+            arguments={"x-queue-type": "quorum", "x-dead-letter-exchange": PARKED, "x-delivery-limit": 20},
+        )
+    for key in queue.bindings:
+        await declared.bind(EXCHANGE, key)
+    return declared

@@ -1,0 +1,1 @@
+"""What a run is, as plain data and pure functions."""

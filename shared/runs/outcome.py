@@ -1,0 +1,79 @@
+"""What a handler gives back, or raises. None of it may hold a patient value, except `private`."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import JsonValue
+
+from shared.frozen import Frozen
+from shared.problems import Problem
+from shared.runs.states import Reason, TaskState
+from shared.sql.quoting import ident, split_name
+
+
+class Table(Frozen):
+    """A physical table, and where it came from."""
+
+    name: str
+    """What users call it, such as `ehr.patients`."""
+    build: str
+    task: str
+    run: int
+    as_of: date
+    built_at: datetime
+    rows: int
+    fingerprint: str
+    stale: bool = False
+    notes: dict[str, JsonValue] = {}
+    """What its builder wants to know next time. It is published, and rolled back, with the table."""
+
+    @property
+    def physical_schema(self) -> str:
+        return f"nr_{self.build}_{split_name(self.name)[0]}"
+
+    @property
+    def relation(self) -> str:
+        """Ready to stand in a statement. It keeps its own name, so `visits.id` needs no alias."""
+        return ident(self.physical_schema, split_name(self.name)[1])
+
+    @property
+    def is_public(self) -> bool:
+        return not self.name.startswith("_")
+
+
+class Outcome(Frozen):
+    state: Literal[TaskState.SUCCEEDED, TaskState.PARTIAL, TaskState.HELD] = TaskState.SUCCEEDED
+    reason: Reason = Reason.DONE
+    message: str | None = None
+    rows: int | None = None
+    tables: tuple[Table, ...] = ()
+    warnings: tuple[str, ...] = ()
+    details: dict[str, JsonValue] = {}
+    """Reports by subject, each the dump of a model that its subject defines."""
+    release: int | None = None
+    """From `prepare`, the run's base release. From `publish`, the release that it made current."""
+    fingerprints: dict[str, str] = {}
+    """From `publish`: every task that has a table in that release, for planning later runs."""
+
+
+class TaskFailed(Exception):
+    """The task cannot succeed as it stands, so it is not retried."""
+
+    def __init__(
+        self,
+        reason: Reason,
+        problem: Problem | str,
+        *,
+        details: dict[str, JsonValue] | None = None,
+        private: str | None = None,
+    ) -> None:
+        super().__init__(str(problem))
+        self.reason = reason
+        self.problem = Problem(problem) if isinstance(problem, str) else problem
+        self.details = details or {}
+        self.private = private
+        """The whole error, which may quote a row. It is kept in the warehouse for holders of `phi`."""
+
+
+class Transient(Exception):
+    """Another attempt may well succeed."""

@@ -1,0 +1,54 @@
+"""What was asked for."""
+
+from datetime import date
+from enum import StrEnum
+
+from pydantic import ConfigDict, Field
+
+from shared.frozen import Frozen
+
+
+class Kind(StrEnum):
+    BUILD = "build"
+    ALERT = "alert"
+    ROLLBACK = "rollback"
+    EXPORT = "export"
+
+
+class Target(StrEnum):
+    PROD = "prod"
+
+
+class RunOptions(Frozen):
+    """What a user may ask of a run."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    target: Target = Target.PROD
+    select: tuple[str, ...] = Field(default=(), max_length=1000)
+    """Ids or globs, with `+` before for upstream and after for downstream. None means every task."""
+    as_of: date | None = None
+    """The default is today, in the pipeline's time zone."""
+    accept_shrink: tuple[str, ...] = Field(default=(), max_length=1000)
+    """Source tables, or globs of them, that may lose any number of rows in this run."""
+    full_refresh: bool = False
+    """Copies incremental tables whole."""
+
+
+class RunRequest(RunOptions):
+    kind: Kind = Kind.BUILD
+    scheduled: tuple[str, ...] = ()
+    """The tasks whose schedules asked for it."""
+    resumes: int | None = None
+    study: str | None = None
+
+    @property
+    def publishes(self) -> bool:
+        return self.target is Target.PROD and self.kind in (Kind.BUILD, Kind.ROLLBACK)
+
+    @property
+    def lane(self) -> str | None:
+        """A pipeline's runs in one lane queue behind each other. A run in none starts at once."""
+        if self.kind is Kind.EXPORT:
+            return None
+        return f"alert {self.scheduled[0]}" if self.kind is Kind.ALERT else self.target.value
