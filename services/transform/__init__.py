@@ -1,0 +1,1 @@
+"""Runs the SQL stages, and publishes."""

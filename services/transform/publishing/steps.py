@@ -1,0 +1,56 @@
+"""The first and last steps of a run: finding its base release, and replacing it."""
+
+from services.transform.publishing.swap import make_current
+from shared.control.runs import get_outcomes
+from shared.runs.inputs import Ended, compose_release
+from shared.runs.outcome import Outcome, TaskFailed
+from shared.runs.request import Kind
+from shared.runs.states import Reason
+from shared.warehouse.build import end_sessions
+from shared.warehouse.database import APPLICATION, Warehouse
+from shared.warehouse.releases import current_release, earlier_release, record_release, release_tables
+from shared.worker.jobs import base_release
+from shared.worker.runtime import Assignment
+
+
+async def prepare(assignment: Assignment) -> Outcome:
+    deployment, run = assignment.deployment, assignment.run
+    pipeline = await deployment.pipelines.at(run.revision)
+    warehouse = await deployment.warehouses.of(pipeline.settings)
+    if run.request.resumes:
+        await _require_tables(warehouse, await get_outcomes(deployment.store, run.id))
+    return Outcome(release=await current_release(warehouse))
+
+
+async def _require_tables(warehouse: Warehouse, reused: Ended) -> None:
+    relations = [table.relation for outcome in reused.values() if outcome for table in outcome.tables]
+    async with warehouse.owner() as connection:
+        missing = "select true from unnest($1::text[]) relation where to_regclass(relation) is null"
+        if await connection.fetchval(missing, relations):
+            raise TaskFailed(Reason.SUPERSEDED, "The tables of the run that this resumes are no longer kept.")
+
+
+async def publish(assignment: Assignment) -> Outcome:
+    deployment, run = assignment.deployment, assignment.run
+    pipeline = await deployment.pipelines.at(run.revision)
+    warehouse = await deployment.warehouses.of(pipeline.settings)
+    session_name = f"{APPLICATION} {run.build} publish"
+    if assignment.attempt > 1:
+        await end_sessions(warehouse, session_name)
+    ended = await get_outcomes(deployment.store, run.id)
+    base = base_release(ended)
+    if run.request.kind is Kind.ROLLBACK:
+        release = await earlier_release(warehouse, base)
+        if release is None:
+            raise TaskFailed(
+                Reason.REFUSED, "No earlier release is kept, so there is nothing to roll back to."
+            )
+    else:
+        before = await release_tables(warehouse, base)
+        tables = compose_release(pipeline, ended, before, retire=not run.request.select)
+        release = await record_release(
+            warehouse, tables, build=run.build, run=run.id, as_of=run.as_of, base=base
+        )
+    await make_current(warehouse, release, base, deployment.settings.publish_deadline_seconds, session_name)
+    tables = await release_tables(warehouse, release)
+    return Outcome(release=release, fingerprints={table.task: table.fingerprint for table in tables.values()})

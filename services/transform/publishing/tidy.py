@@ -1,0 +1,166 @@
+"""Ends the queries, and drops the tables, that finished runs have left and nothing still needs."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+
+import asyncpg
+import structlog
+from sqlalchemy import select
+
+from shared.control.runs import get_outcomes, last_published
+from shared.control.store import Store
+from shared.control.tables import runs
+from shared.events.models import Event, RunEvent
+from shared.problems import Refused
+from shared.runs.request import Kind
+from shared.runs.states import RunState
+from shared.sql.quoting import ident
+from shared.warehouse.database import APPLICATION, Warehouse
+from shared.warehouse.releases import release_tables
+from shared.worker.deployment import Deployment
+
+log = structlog.get_logger()
+_BATCH = 50
+_RESUMABLE = 3
+_EVIDENCE_DAYS = 30
+_BUILD_SCHEMA = "^nr_(staging_)?([0-9a-f]{12})_"
+_CONTENTS = f"""
+    select n.nspname, c.relname, c.relkind = 'v'
+    from pg_namespace n left join pg_class c on c.relnamespace = n.oid and c.relkind in ('r', 'v')
+    where n.nspname ~ '{_BUILD_SCHEMA}'
+"""
+_SESSIONS = f"""
+    select application_name from pg_stat_activity
+    where datname = current_database() and application_name ~ '^{APPLICATION} [0-9a-f]{{12}} '
+"""
+_KEPT_RELEASES = """
+    with recursive chain as (
+        select r.id, r.base, 1 as depth from nightrounds.releases r join nightrounds.warehouse w on w.release = r.id
+        union all
+        select r.id, r.base, depth + 1 from chain join nightrounds.releases r on r.id = chain.base where depth < $1
+    )
+    select id from chain
+"""
+
+
+@dataclass(frozen=True)
+class _Needs:
+    open_builds: set[str]
+    relations: set[str]
+    releases: set[int]
+
+
+async def tidy_after(deployment: Deployment, event: Event) -> None:
+    if isinstance(event, RunEvent) and event.kind != Kind.EXPORT:
+        await _tidy_or_log(deployment, event.run)
+
+
+async def tidy_all(deployment: Deployment) -> None:
+    """Catches up after a lost message."""
+    latest = select(runs.c.id).distinct(runs.c.pipeline).order_by(runs.c.pipeline, runs.c.id.desc())
+    for run in (await deployment.store.execute(latest)).scalars():
+        await _tidy_or_log(deployment, run)
+
+
+async def _tidy_or_log(deployment: Deployment, run: int) -> None:
+    found = await deployment.store.execute(select(runs.c.revision).where(runs.c.id == run))
+    if revision := found.scalar():
+        with suppress(Refused):  # a warehouse that cannot be opened has failed its run, which says why
+            pipeline = await deployment.pipelines.at(revision)
+            warehouse = await deployment.warehouses.of(pipeline.settings)
+            await tidy(warehouse, deployment.store, pipeline.name, deployment.settings.keep_releases)
+
+
+async def tidy(warehouse: Warehouse, store: Store, pipeline: str, keep_releases: int) -> None:
+    async with warehouse.owner() as connection:
+        await connection.execute(
+            "select pg_advisory_lock(hashtext('nightrounds tidy')); set lock_timeout = '1s'"
+        )
+        # What exists is listed before what is needed, so that a run which starts meanwhile loses nothing.
+        sessions, contents = await connection.fetch(_SESSIONS), await connection.fetch(_CONTENTS)
+        recorded = await connection.fetch("select id, build from nightrounds.releases")
+        receipts = await connection.fetch("select distinct build from nightrounds.receipts")
+        needs = await _needs(store, pipeline)
+        kept = needs.releases | {id for id, build in recorded if build in needs.open_builds}
+        kept |= {row[0] for row in await connection.fetch(_KEPT_RELEASES, keep_releases)}
+        needed = needs.relations | {
+            table.relation
+            for release in kept
+            for table in (await release_tables(warehouse, release)).values()
+        }
+        await connection.execute(
+            "select pg_terminate_backend(pid) from pg_stat_activity where application_name = any($1)",
+            [name for (name,) in sessions if name.split()[1] not in needs.open_builds],
+        )
+        await connection.execute(
+            "delete from nightrounds.releases where id = any($1)",
+            [id for id, _ in recorded if id not in kept],
+        )
+        await connection.execute(
+            "delete from nightrounds.receipts where build = any($1)",
+            [build for (build,) in receipts if build not in needs.open_builds],
+        )
+        await connection.execute(
+            "delete from nightrounds.evidence where created_at < now() - make_interval(days => $1)",
+            _EVIDENCE_DAYS,
+        )
+        await _drop_unneeded(connection, contents, needed, needs.open_builds)
+
+
+async def _needs(store: Store, pipeline: str) -> _Needs:
+    """The runs that are open, and the last few that could still be resumed."""
+    mine = select(runs.c.id, runs.c.build, runs.c.request).where(runs.c.pipeline == pipeline)
+    running = (await store.execute(mine.where(runs.c.finished_at.is_(None)))).all()
+    unfinished = runs.c.state.in_([RunState.FAILED, RunState.CANCELLED, RunState.HELD, RunState.PARTIAL])
+    recent = runs.c.id >= (await last_published(store, pipeline) or 0)
+    is_build = runs.c.request["kind"].astext == Kind.BUILD
+    resumable = [
+        run.id
+        for lane in (runs.c.lane == "prod", runs.c.lane != "prod")
+        for run in await store.execute(
+            mine.where(unfinished, recent, is_build, lane).order_by(runs.c.id.desc()).limit(_RESUMABLE)
+        )
+    ]
+    resumed = [run.request["resumes"] for run in running if run.request.get("resumes")]
+    outcomes = [
+        outcome
+        for id in {*(run.id for run in running), *resumable, *resumed}
+        for outcome in (await get_outcomes(store, id)).values()
+        if outcome
+    ]
+    return _Needs(
+        open_builds={run.build for run in running},
+        relations={table.relation for outcome in outcomes for table in outcome.tables},
+        releases={outcome.release for outcome in outcomes if outcome.release},
+    )
+
+
+async def _drop_unneeded(
+    connection: "asyncpg.Connection", contents: list[asyncpg.Record], needed: set[str], open_builds: set[str]
+) -> None:
+    doomed: dict[str, list[str]] = defaultdict(list)
+    in_use = set()
+    for schema, name, is_view in contents:
+        build = re.match(_BUILD_SCHEMA, schema)
+        if not build or build[2] in open_builds or (name and ident(schema, name) in needed):
+            in_use.add(schema)
+        elif name:
+            doomed["view" if is_view else "table"].append(ident(schema, name))
+    doomed["schema"] = [ident(schema) for schema in {row[0] for row in contents} - in_use]
+    for kind in ("view", "table", "schema"):
+        # In batches, because each dropped object takes a place in the server's lock table.
+        for start in range(0, len(doomed[kind]), _BATCH):
+            await _drop(connection, kind, doomed[kind][start : start + _BATCH])
+
+
+async def _drop(connection: "asyncpg.Connection", kind: str, names: list[str]) -> None:
+    try:
+        await connection.execute(f"drop {kind} if exists {', '.join(names)}")
+    except (asyncpg.LockNotAvailableError, asyncpg.DependentObjectsStillExistError):
+        if len(names) == 1:
+            log.info("left for next time, because it is in use", kind=kind, name=names[0])
+            return
+        for name in names:
+            await _drop(connection, kind, [name])

@@ -1,0 +1,37 @@
+"""The transform service."""
+
+import asyncio
+from functools import partial
+
+from services.transform.builders import build_task
+from services.transform.publishing.steps import prepare, publish
+from services.transform.publishing.tidy import tidy_after, tidy_all
+from shared.definitions.stages import STAGES
+from shared.events.topology import TIDY
+from shared.runs.outcome import Outcome
+from shared.worker.deployment import Deployment
+from shared.worker.jobs import open_job
+from shared.worker.process import ServeOptions
+from shared.worker.runtime import Assignment, Handler, work
+
+_TIDY_SECONDS = 600
+
+
+async def _build(assignment: Assignment) -> Outcome:
+    return await build_task(await open_job(assignment))
+
+
+HANDLERS: dict[str, Handler] = {
+    **{name: _build for name, stage in STAGES.items() if stage.service == "transform" and stage.schema},
+    "prepare": prepare,
+    "publish": publish,
+}
+
+
+async def serve(deployment: Deployment, options: ServeOptions) -> None:
+    async with asyncio.TaskGroup() as group:
+        group.create_task(work(deployment, HANDLERS, options))
+        if not options.stages or "publish" in options.stages:
+            tidy = partial(tidy_after, deployment)
+            group.create_task(deployment.broker.consume(TIDY, tidy, prefetch=1, stop=deployment.stop))
+            group.create_task(deployment.every(_TIDY_SECONDS, partial(tidy_all, deployment)))

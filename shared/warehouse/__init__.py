@@ -1,0 +1,1 @@
+"""A pipeline's database: builds, releases and the views that readers use."""

@@ -1,0 +1,244 @@
+"""One task's transaction: its tables and its receipt commit together, or not at all."""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Any
+
+import asyncpg
+from pydantic import JsonValue
+
+from shared.definitions.pipeline import Pipeline
+from shared.definitions.task import Task
+from shared.faults import is_transient
+from shared.problems import did_you_mean
+from shared.runs.inputs import Tables
+from shared.runs.outcome import Outcome, Table, TaskFailed
+from shared.runs.request import RunRequest
+from shared.runs.states import Reason
+from shared.sql.quoting import ident, literal, split_name
+from shared.sql.script import Rendered, Script
+from shared.warehouse.database import APPLICATION, Warehouse
+from shared.warehouse.errors import sql_failure, while_preparing, while_running
+
+_LOCKED_TABLES = """
+    select substr(n.nspname, 17) || '.' || c.relname as name, n.nspname as schema
+    from pg_catalog.pg_locks l
+    join pg_catalog.pg_class c on c.oid = l.relation
+    join pg_catalog.pg_namespace n on n.oid = c.relnamespace
+    where l.pid = pg_catalog.pg_backend_pid() and c.relkind = 'r' and n.nspname ~ '^nr_[0-9a-f]{12}_'
+"""
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that building one task needs. It knows nothing of queues or of the control store."""
+
+    warehouse: Warehouse
+    pipeline: Pipeline
+    task: Task
+    request: RunRequest
+    run: int
+    build: str
+    """Twelve hex digits, which name the physical schemas and key the receipts."""
+    as_of: date
+    inputs: Tables
+    base: Tables
+    """The release that the run started from."""
+
+    @property
+    def scratch(self) -> str:
+        return f"nr_scratch_{self.build}_{_short(self.task.id)}"
+
+    @property
+    def application_name(self) -> str:
+        """Marks its sessions, so that a retry or a cancel can end them."""
+        return f"{APPLICATION} {self.build} {_short(self.task.id)}"
+
+
+class Build:
+    """A session of the weak role, inside the task's transaction."""
+
+    def __init__(self, job: Job, connection: "asyncpg.Connection") -> None:
+        self.job = job
+        self._connection = connection
+        self._drafts: dict[str, str] = {}
+        self.tables: dict[str, Table] = {}
+        self.relations = {name: table.relation for name, table in job.inputs.items()}
+        """What each name resolves to: the inputs, and this task's own tables once it has added them."""
+
+    def draft(self, name: str) -> str:
+        """Where to create the table `name`. Index names derive from this, so it is unique in the build."""
+        return ident(self.job.scratch, draft_name(name))
+
+    def add(
+        self, name: str, rows: int, relation: str | None = None, notes: Mapping[str, JsonValue] = {}
+    ) -> None:
+        """Makes the draft of `name`, or a table staged elsewhere, a result of the task."""
+        job = self.job
+        self._drafts[name] = self.relations[name] = relation or self.draft(name)
+        self.tables[name] = Table(
+            name=name,
+            build=job.build,
+            task=job.task.id,
+            run=job.run,
+            as_of=job.as_of,
+            built_at=datetime.now(UTC),
+            rows=rows,
+            fingerprint=job.pipeline.fingerprints[job.task.id],
+            stale=any(table.stale for table in job.inputs.values()),
+            notes=dict(notes),
+        )
+
+    def keep(self, table: Table) -> None:
+        """Makes an earlier build's table a result of the task, as it stands."""
+        self.tables[table.name] = table.model_copy(update={"stale": False})
+        self.relations[table.name] = table.relation
+
+    async def run_script(self, script: Script, into: str, parameters: Mapping[str, date] = {}) -> int:
+        """Creates the relation `into` from the script's query, and counts its rows."""
+        *preparation, query = script.render(self.relations, {"as_of": self.job.as_of, **parameters})
+        for statement in preparation:
+            await self.execute(statement)
+        return await self.execute(query, before=f"create table {into} as ")
+
+    async def execute(self, sql: str | Rendered, *arguments: Any, before: str = "", after: str = "") -> int:
+        """Runs one statement, and gives the number of rows that it wrote."""
+        _, status = await self._send(sql, arguments, before, after)
+        count = status.rpartition(" ")[2]
+        return int(count) if count.isdecimal() else 0
+
+    async def fetch(
+        self, sql: str | Rendered, *arguments: Any, before: str = "", after: str = ""
+    ) -> list[asyncpg.Record]:
+        return (await self._send(sql, arguments, before, after))[0]
+
+    async def columns(self, relation: str) -> dict[str, str]:
+        """Each column's type, in the table's order."""
+        rows = await self.fetch(
+            "select attname, format_type(atttypid, null) from pg_catalog.pg_attribute"
+            " where attrelid = $1::text::regclass and attnum > 0 and not attisdropped order by attnum",
+            relation,
+        )
+        return {name: kind for name, kind in rows}
+
+    async def _send(
+        self, sql: str | Rendered, arguments: Sequence[Any], before: str, after: str
+    ) -> tuple[list[asyncpg.Record], str]:
+        source = sql if isinstance(sql, Rendered) else None
+        text = before + (sql if isinstance(sql, str) else sql.sql) + after
+        statement = None
+        try:
+            # A prepared statement is a single one, so it cannot smuggle in a COMMIT.
+            statement = await self._connection.prepare(text, name="")
+            return await statement.fetch(*arguments), statement.get_statusmsg() or ""
+        except asyncpg.PostgresError as error:
+            if is_transient(error):
+                raise
+            message = while_running(error) if statement else while_preparing(error) + await self._hint(error)
+            for name in self.job.task.produces:
+                message = message.replace(draft_name(name), name)
+            raise sql_failure(error, message, self.job.task.path, source, len(before)) from None
+
+    async def _hint(self, error: asyncpg.PostgresError) -> str:
+        """PostgreSQL suggests a column only when it is a letter or two away."""
+        missing = re.match(r'column "?(?:\w+\.)?([^"]+?)"? does not exist', error.args[0])
+        read = {each.table: self.relations.get(each.table) for each in self.job.task.reads}
+        if not missing or "hint" in error.as_dict() or not read:
+            return ""
+        async with self.job.warehouse.owner() as connection:
+            names = await connection.fetch(
+                "select attname from pg_attribute where attnum > 0"
+                " and attrelid in (select to_regclass(unnest($1::text[])))",
+                list(read.values()),
+            )
+        return f" in {' or '.join(list(read)[:5])}." + did_you_mean(missing[1], [row[0] for row in names])
+
+    async def _seal(self, outcome: Outcome) -> None:
+        job = self.job
+        known = {
+            (table.name, table.physical_schema) for table in (*job.inputs.values(), *self.tables.values())
+        }
+        if hidden := sorted(
+            {row["name"] for row in await self.fetch(_LOCKED_TABLES) if tuple(row) not in known}
+        ):
+            message = (
+                f"this read the published {', '.join(hidden)} through a view or a function, and not the table "
+                "that this run gives. Name the table in the SQL itself."
+            )
+            raise TaskFailed(Reason.HIDDEN_DEPENDENCY, job.task.problem(message))
+        moves = [
+            {"relation": relation, "schema": self.tables[name].physical_schema, "name": split_name(name)[1]}
+            for name, relation in self._drafts.items()
+        ]
+        try:
+            await self._connection.execute(
+                "select nightrounds.seal_build($1, $2, $3, $4, $5, $6)",
+                *(job.warehouse.roles.secret, job.build, job.task.id, job.scratch),
+                *(moves, outcome.model_dump(mode="json")),
+            )
+        except asyncpg.PostgresError as error:
+            if error.sqlstate != "NR001":
+                raise
+            message = f"the result must stand alone, but it depends on {while_preparing(error)}"
+            raise TaskFailed(Reason.CONTRACT, job.task.problem(message)) from None
+
+
+Builder = Callable[[Build], Awaitable[Outcome]]
+"""Creates a task's tables and `add`s them. The tables of its outcome are filled in afterwards."""
+
+
+async def build_once(job: Job, builder: Builder) -> Outcome:
+    """An attempt that finds the task's receipt reports it, and builds nothing."""
+    async with job.warehouse.builder() as connection:
+        await connection.execute(f"""
+            begin isolation level read committed read write;
+            set local application_name = {literal(job.application_name)};
+            set local timezone = {literal(job.pipeline.settings.timezone)};
+            set local search_path = {ident(job.scratch)}, public;
+        """)
+        try:
+            receipt = await connection.fetchval(
+                "select nightrounds.begin_build($1, $2, $3, $4)",
+                *(job.warehouse.roles.secret, job.build, job.task.id, job.scratch),
+            )
+            if receipt is None:
+                build = Build(job, connection)
+                outcome = await builder(build)
+                outcome = outcome.model_copy(update={"tables": tuple(build.tables.values())})
+                await build._seal(outcome)
+            else:
+                outcome = Outcome.model_validate(receipt)
+        except BaseException:
+            await _abandon(connection)
+            raise
+        await connection.execute("commit")
+        return outcome
+
+
+async def _abandon(connection: "asyncpg.Connection") -> None:
+    try:
+        await connection.execute("rollback", timeout=5)
+    except Exception as error:
+        if not is_transient(error):
+            raise
+
+
+async def end_sessions(warehouse: Warehouse, application_name: str) -> None:
+    """Ends the queries of every session whose name begins so."""
+    async with warehouse.owner() as connection:
+        await connection.execute(
+            "select pg_terminate_backend(pid, 5000) from pg_stat_activity"
+            " where datname = current_database() and starts_with(application_name, $1)",
+            application_name,
+        )
+
+
+def draft_name(name: str) -> str:
+    return f"t{_short(name)}"
+
+
+def _short(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -1,0 +1,159 @@
+"""Connections to each pipeline's warehouse."""
+
+import asyncio
+import json
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+import asyncpg
+
+from shared.connections import Connection, find_connection
+from shared.definitions.settings import PipelineSettings
+from shared.problems import Refused
+from shared.runs.inputs import Tables
+from shared.runs.outcome import Transient
+from shared.settings import Settings
+from shared.warehouse.setup import Roles, create_database, set_up
+
+APPLICATION = "nightrounds"
+_SESSION = {
+    "application_name": APPLICATION,
+    # Without this, the query of a worker that was killed runs on.
+    "client_connection_check_interval": "1s",
+    "standard_conforming_strings": "on",
+    "datestyle": "ISO, MDY",
+}
+# DISCARD ALL, less the plans of our own functions, which are worth keeping.
+_RESET = """
+    close all; reset role; reset all; deallocate all; unlisten *;
+    select pg_advisory_unlock_all(); discard temp; discard sequences
+"""
+
+
+def warehouse_dsn(settings: Settings, pipeline: PipelineSettings) -> str:
+    if pipeline.warehouse is None:
+        server = Connection(url=settings.require("database_url")).dsn
+        return with_database(server, _database_name(server, pipeline.name))
+    connection = find_connection(settings.connections_file, pipeline.warehouse)
+    if connection.scheme != "postgresql":
+        raise Refused(f'The connection "{pipeline.warehouse}" is not PostgreSQL, as a warehouse must be.')
+    return connection.dsn
+
+
+def with_database(dsn: str, database: str) -> str:
+    parts = urlsplit(dsn)
+    return f"{parts.scheme}://{parts.netloc}/{database}" + (f"?{parts.query}" if parts.query else "")
+
+
+def _database_name(server: str, pipeline: str) -> str:
+    return f"{urlsplit(server).path.lstrip('/')[:22] or 'nightrounds'}_{pipeline}"
+
+
+@dataclass
+class Warehouse:
+    roles: Roles
+    owners: "asyncpg.Pool"
+    builders: "asyncpg.Pool"
+    releases: dict[int, Tables] = field(default_factory=dict)
+    """A release never changes, so the last few that were read are kept."""
+    locked_out: bool = False
+
+    @asynccontextmanager
+    async def owner(self) -> AsyncIterator["asyncpg.Connection"]:
+        """With every right over the warehouse, so never for users' SQL."""
+        async with self.owners.acquire() as connection:
+            yield cast("asyncpg.Connection", connection)
+
+    @asynccontextmanager
+    async def builder(self) -> AsyncIterator["asyncpg.Connection"]:
+        """Logged in as the weak role. Send users' SQL only as prepared statements, in a transaction."""
+        try:
+            connection = await self.builders.acquire()
+        except asyncpg.InvalidAuthorizationSpecificationError:
+            self.locked_out = True
+            raise Transient(f"The warehouse did not let the role {self.roles.builder} log in.") from None
+        try:
+            yield cast("asyncpg.Connection", connection)
+        finally:
+            await self.builders.release(connection)
+
+    async def close(self) -> None:
+        self.owners.terminate()
+        self.builders.terminate()
+
+
+class Warehouses:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._open: dict[tuple[str, str], Warehouse] = {}
+        self._opening: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def of(self, pipeline: PipelineSettings) -> Warehouse:
+        """Creates it and sets it up, the first time."""
+        dsn = warehouse_dsn(self._settings, pipeline)
+        async with self._opening[dsn]:
+            warehouse = self._open.get((dsn, pipeline.name))
+            if warehouse is None:
+                roles = await self._set_up(dsn, pipeline)
+                weak = {"user": roles.builder, "password": roles.builder_password, "reset": _reset}
+                warehouse = self._open[dsn, pipeline.name] = Warehouse(
+                    roles, await _pool(dsn), await _pool(dsn, **weak)
+                )
+            elif warehouse.locked_out:
+                await self._set_up(dsn, pipeline)
+                warehouse.locked_out = False
+            return warehouse
+
+    async def _set_up(self, dsn: str, pipeline: PipelineSettings) -> Roles:
+        try:
+            if pipeline.warehouse is None:
+                server = Connection(url=self._settings.require("database_url")).dsn
+                async with connect(server) as connection:
+                    await create_database(connection, _database_name(server, pipeline.name))
+            async with connect(dsn) as connection:
+                analyst = self._settings.warehouse_reader if pipeline.warehouse is None else None
+                return await set_up(connection, pipeline.name, analyst)
+        except (
+            asyncpg.SyntaxOrAccessError,
+            asyncpg.InvalidAuthorizationSpecificationError,
+            asyncpg.InvalidCatalogNameError,
+        ) as error:
+            raise Refused(f"The warehouse of {pipeline.name} cannot be set up: {error.args[0]}") from None
+
+    async def close(self) -> None:
+        for warehouse in self._open.values():
+            await warehouse.close()
+
+
+@asynccontextmanager
+async def connect(dsn: str, **session: str) -> AsyncIterator["asyncpg.Connection"]:
+    connection = await asyncpg.connect(dsn, timeout=30, server_settings=_SESSION | session)
+    try:
+        yield connection
+    finally:
+        connection.terminate()
+
+
+async def _pool(dsn: str, **options: Any) -> "asyncpg.Pool":
+    return await asyncpg.create_pool(
+        dsn,
+        min_size=0,
+        max_size=200,  # the workers' slots are the real limit, and a smaller pool could deadlock them
+        max_inactive_connection_lifetime=10,
+        statement_cache_size=0,
+        server_settings=_SESSION,
+        init=_speak_json,
+        **options,
+    )
+
+
+async def _speak_json(connection: "asyncpg.Connection") -> None:
+    await connection.set_type_codec("jsonb", encoder=json.dumps, decoder=json.loads, schema="pg_catalog")
+
+
+async def _reset(connection: "asyncpg.Connection") -> None:
+    await connection.execute(_RESET)

@@ -1,0 +1,23 @@
+"""What explains a failure and may hold patient values. It stays in the warehouse, for holders of `phi`."""
+
+from pydantic import JsonValue
+
+from shared.warehouse.database import Warehouse
+
+
+async def keep_evidence(warehouse: Warehouse, build: str, task: str, label: str, content: JsonValue) -> None:
+    """Commits by itself, so it outlives the task's rollback. `content` is text, or a list of rows."""
+    async with warehouse.owner() as connection:
+        await connection.execute(
+            "insert into nightrounds.evidence values ($1, $2, $3, $4)"
+            " on conflict (build, task, label) do update set content = excluded.content",
+            *(build, task, label, content),
+        )
+
+
+async def read_evidence(warehouse: Warehouse, build: str, task: str) -> dict[str, JsonValue]:
+    async with warehouse.owner() as connection:
+        statement = (
+            "select label, content from nightrounds.evidence where build = $1 and task = $2 order by 1"
+        )
+        return {label: content for label, content in await connection.fetch(statement, build, task)}

@@ -1,0 +1,67 @@
+"""A release maps the names that users read to physical tables."""
+
+from datetime import date
+
+from shared.runs.inputs import Tables
+from shared.runs.outcome import Table
+from shared.warehouse.database import Warehouse
+
+_CACHED = 4
+
+
+async def current_release(warehouse: Warehouse) -> int | None:
+    async with warehouse.owner() as connection:
+        release: int | None = await connection.fetchval("select release from nightrounds.warehouse")
+        return release
+
+
+async def release_tables(warehouse: Warehouse, release: int | None) -> Tables:
+    if release is None:
+        return {}
+    if (tables := warehouse.releases.get(release)) is None:
+        async with warehouse.owner() as connection:
+            statement = (
+                "select name, description from nightrounds.release_tables where release = $1 order by 1"
+            )
+            tables = {
+                name: Table.model_validate(each) for name, each in await connection.fetch(statement, release)
+            }
+        warehouse.releases = dict([*warehouse.releases.items(), (release, tables)][-_CACHED:])
+    return tables
+
+
+async def published_tables(warehouse: Warehouse) -> Tables:
+    return await release_tables(warehouse, await current_release(warehouse))
+
+
+async def record_release(
+    warehouse: Warehouse, tables: Tables, *, build: str, run: int, as_of: date, base: int | None
+) -> int:
+    """Writes a build's release down, once. Nobody reads it until it is made current."""
+    async with warehouse.owner() as connection, connection.transaction():
+        release: int | None = await connection.fetchval(
+            "insert into nightrounds.releases (build, run, as_of, base) values ($1, $2, $3, $4)"
+            " on conflict do nothing returning id",
+            *(build, run, as_of, base),
+        )
+        if release is None:
+            return int(
+                await connection.fetchval("select id from nightrounds.releases where build = $1", build)
+            )
+        await connection.execute(
+            "insert into nightrounds.release_tables select $1, key, value from jsonb_each($2)",
+            release,
+            {name: table.model_dump(mode="json") for name, table in tables.items()},
+        )
+        return release
+
+
+async def earlier_release(warehouse: Warehouse, release: int | None) -> int | None:
+    """The one that `release` replaced, if it is still kept."""
+    async with warehouse.owner() as connection:
+        earlier: int | None = await connection.fetchval(
+            "select base.id from nightrounds.releases r join nightrounds.releases base on base.id = r.base"
+            " where r.id = $1",
+            release,
+        )
+        return earlier

@@ -1,0 +1,75 @@
+"""What every service is given: the settings, the control store, the broker and the warehouses."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import structlog
+
+from shared.control.migrate import migrate
+from shared.control.outbox import Relay
+from shared.control.revisions import Pipelines
+from shared.control.store import Store
+from shared.events.broker import Broker
+from shared.faults import is_transient
+from shared.settings import Settings
+from shared.warehouse.database import Warehouses
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Deployment:
+    settings: Settings
+    store: Store
+    broker: Broker
+    relay: Relay
+    pipelines: Pipelines
+    warehouses: Warehouses
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set to make the service finish the work in hand and return."""
+
+    async def every(self, seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
+        """Repeats a chore until the service stops. A turn that fails is logged, and the next comes as usual."""
+        while not self.stop.is_set():
+            try:
+                await chore()
+            except Exception:
+                log.exception("a periodic chore failed")
+            await wait_for_event(self.stop, seconds)
+
+
+@asynccontextmanager
+async def open_deployment(settings: Settings, service: str) -> AsyncIterator[Deployment]:
+    store, broker = Store(settings.require("database_url")), Broker(settings.require("amqp_url"), service)
+    relay, warehouses = Relay(store, broker), Warehouses(settings)
+    store.announce = relay.announce
+    try:
+        await persist(lambda: migrate(store))
+        yield Deployment(settings, store, broker, relay, Pipelines(store), warehouses)
+    finally:
+        await relay.flush()
+        await broker.close()
+        await warehouses.close()
+        await store.close()
+
+
+async def persist(action: Callable[[], Awaitable[T]]) -> T:
+    """Tries until the control store answers. Without it a service can do nothing else."""
+    while True:
+        try:
+            return await action()
+        except Exception as error:
+            if not is_transient(error):
+                raise
+            log.warning("control store unavailable", error=type(error).__name__)
+            await asyncio.sleep(0.5)
+
+
+async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

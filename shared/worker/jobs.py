@@ -1,0 +1,57 @@
+"""From an assignment to a job in the warehouse, and from a job to its outcome."""
+
+import asyncio
+
+from shared.control.runs import get_outcomes
+from shared.faults import first_cause
+from shared.runs.inputs import Ended, resolve_inputs
+from shared.runs.outcome import Outcome, TaskFailed
+from shared.runs.plan import PREPARE
+from shared.runs.states import Reason, TaskState
+from shared.warehouse.build import Build, Builder, Job, build_once, end_sessions
+from shared.warehouse.evidence import keep_evidence
+from shared.warehouse.releases import release_tables
+from shared.worker.runtime import Assignment
+
+
+def base_release(ended: Ended) -> int | None:
+    return prepared.release if (prepared := ended[PREPARE]) else None
+
+
+async def open_job(assignment: Assignment) -> Job:
+    deployment, run = assignment.deployment, assignment.run
+    pipeline = await deployment.pipelines.at(run.revision)
+    task, warehouse = pipeline.tasks[assignment.task], await deployment.warehouses.of(pipeline.settings)
+    ended = await get_outcomes(deployment.store, run.id, [PREPARE, *assignment.depends_on])
+    base = await release_tables(warehouse, base_release(ended))
+    inputs = resolve_inputs(pipeline, task, ended, base)
+    job = Job(warehouse, pipeline, task, run.request, run.id, run.build, run.as_of, inputs, base)
+    if assignment.attempt > 1:
+        await end_sessions(warehouse, job.application_name)
+    return job
+
+
+async def run_job(job: Job, builder: Builder) -> Outcome:
+    """Builds under the task's time-out."""
+
+    async def labelled(build: Build) -> Outcome:
+        outcome = await builder(build)
+        if stale := sorted(name for name, table in job.inputs.items() if table.stale):
+            message = f"It read {', '.join(stale)}, carried over from an earlier run."
+            return outcome.model_copy(
+                update={"state": TaskState.PARTIAL, "reason": Reason.STALE_INPUT, "message": message}
+            )
+        return outcome
+
+    limit = job.task.settings.timeout
+    try:
+        async with asyncio.timeout(limit.total_seconds()) as clock:
+            return await build_once(job, labelled)
+    except Exception as raised:
+        if clock.expired():
+            await end_sessions(job.warehouse, job.application_name)
+            message = f"it ran past its time-out of {limit}; `timeout:` in its settings raises that"
+            raise TaskFailed(Reason.TIMEOUT, job.task.problem(message)) from None
+        if isinstance(error := first_cause(raised), TaskFailed) and error.private:
+            await keep_evidence(job.warehouse, job.build, job.task.id, "error", error.private)
+        raise

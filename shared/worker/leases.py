@@ -1,0 +1,68 @@
+"""A worker's hold on the attempts that it is running."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import structlog
+from sqlalchemy import func, tuple_, update
+
+from shared.control.tables import tasks
+from shared.events.models import Event
+from shared.runs.states import TaskState
+from shared.worker.deployment import Deployment, wait_for_event
+
+log = structlog.get_logger()
+
+
+class Attempt(NamedTuple):
+    run: int
+    task: str
+    number: int
+
+
+class Leases:
+    def __init__(self, deployment: Deployment) -> None:
+        self._store = deployment.store
+        self.length = timedelta(seconds=deployment.settings.lease_seconds)
+        self._held: dict[Attempt, asyncio.Task[Any]] = {}
+        self._doubt = asyncio.Event()
+
+    @contextmanager
+    def hold(self, attempt: Attempt, work: "asyncio.Task[Any]") -> Iterator[None]:
+        """Renews the attempt's lease, and cancels `work` once the attempt is no longer this worker's."""
+        self._held[attempt] = work
+        try:
+            yield
+        finally:
+            del self._held[attempt]
+
+    async def recheck(self, event: Event) -> None:
+        """Something in a run was cancelled, so look now and not at the next renewal."""
+        if any(attempt.run == event.run for attempt in self._held):
+            self._doubt.set()
+
+    async def keep(self) -> None:
+        while True:
+            await wait_for_event(self._doubt, self.length.total_seconds() / 4)
+            self._doubt.clear()
+            try:
+                await self._renew(dict(self._held))
+            except Exception as error:
+                log.warning("could not renew leases", error=type(error).__name__)
+
+    async def _renew(self, held: dict[Attempt, "asyncio.Task[Any]"]) -> None:
+        if not held:
+            return
+        identity = (tasks.c.run, tasks.c.id, tasks.c.attempts)
+        renewed = await self._store.execute(
+            update(tasks)
+            .where(tuple_(*identity).in_(held), tasks.c.state == TaskState.RUNNING)
+            .values(lease_until=func.now() + self.length)
+            .returning(*identity)
+        )
+        for attempt in held.keys() - {Attempt._make(row) for row in renewed}:
+            if not held[attempt].cancelling():
+                held[attempt].cancel()
