@@ -1,0 +1,1 @@
+"""Copies sources into the warehouse."""

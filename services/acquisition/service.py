@@ -1,0 +1,21 @@
+"""The acquisition service."""
+
+from services.acquisition.plans import acquire
+from shared.connections import find_connection
+from shared.definitions.acquisition import AcquisitionPlan
+from shared.runs.outcome import Outcome
+from shared.worker.deployment import Deployment
+from shared.worker.jobs import open_job, run_job
+from shared.worker.process import ServeOptions
+from shared.worker.runtime import Assignment, work
+
+
+async def _acquire(assignment: Assignment) -> Outcome:
+    job = await open_job(assignment)
+    plan = job.task.settings_as(AcquisitionPlan)
+    connection = find_connection(assignment.deployment.settings.connections_file, plan.connection)
+    return await run_job(job, lambda build: acquire(build, connection))
+
+
+async def serve(deployment: Deployment, options: ServeOptions) -> None:
+    await work(deployment, {"acquisition": _acquire}, options)

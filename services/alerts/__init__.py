@@ -1,0 +1,1 @@
+"""Runs custom alerts, and mails failures."""

@@ -1,0 +1,70 @@
+"""Custom alerts. The mail gives a name, a count and a link, and the rows stay in the warehouse."""
+
+from datetime import timedelta
+from urllib.parse import quote
+
+from sqlalchemy import exists, func, select
+
+from services.alerts.post import send_due
+from shared.control.mail import Letter, write_letter
+from shared.control.store import Store
+from shared.control.tables import mail
+from shared.definitions.queries import Alert
+from shared.definitions.task import digest_of
+from shared.runs.outcome import Outcome
+from shared.warehouse.build import Build, Job
+from shared.warehouse.evidence import keep_evidence
+from shared.worker.jobs import open_job, run_job
+from shared.worker.runtime import Assignment
+
+_ROWS_KEPT = 1000
+
+
+async def run_alert(assignment: Assignment) -> Outcome:
+    deployment, job = assignment.deployment, await open_job(assignment)
+    alert, outcome = job.task.settings_as(Alert), await run_job(job, _count_rows)
+    if not outcome.rows:
+        return outcome
+    letter = _letter(job, alert, outcome, deployment.settings.url)
+    if alert.pause and await _is_paused(deployment.store, letter, alert.pause):
+        return outcome.model_copy(update={"details": {"mail": "paused"}})
+    await write_letter(deployment.store, letter)
+    if await send_due(deployment, only=letter.id):
+        return outcome.model_copy(update={"details": {"mail": "sent"}})
+    warning = "The mail server has not taken the alert yet. It is kept, and will be tried again."
+    return outcome.model_copy(
+        update={"details": {"mail": "waiting"}, "warnings": (*outcome.warnings, warning)}
+    )
+
+
+async def _count_rows(build: Build) -> Outcome:
+    job, found = build.job, build.draft("found")
+    rows = await build.run_script(job.task.query, found)
+    if rows:
+        kept = await build.fetch(f"select to_jsonb(found.*) from {found} found limit {_ROWS_KEPT}")
+        await keep_evidence(job.warehouse, job.build, job.task.id, "rows", [row[0] for row in kept])
+    return Outcome(rows=rows)
+
+
+def _letter(job: Job, alert: Alert, outcome: Outcome, url: str) -> Letter:
+    count = f"{outcome.rows:,} {'row' if outcome.rows == 1 else 'rows'}"
+    lines = [
+        f"The alert {job.task.name} of {job.pipeline.name} found {count}, as of {job.as_of}.",
+        alert.description,
+        outcome.message,
+        f"{url}/runs/{job.run}/tasks/{quote(job.task.id)}",
+    ]
+    return Letter(
+        id=f"alert.{job.build}.{digest_of(job.task.id)}",
+        topic=f"{job.pipeline.name} {job.task.id}",
+        recipients=alert.recipients,
+        subject=alert.subject or f"[{job.pipeline.name}] {job.task.name}: {count}",
+        body="\n\n".join(filter(None, lines)),
+    )
+
+
+async def _is_paused(store: Store, letter: Letter, pause: timedelta) -> bool:
+    recent = exists().where(
+        mail.c.topic == letter.topic, mail.c.id != letter.id, mail.c.created_at > func.now() - pause
+    )
+    return bool((await store.execute(select(recent))).scalar())

@@ -1,0 +1,46 @@
+"""One letter for each run that did not wholly succeed."""
+
+from sqlalchemy import select, update
+
+from shared.control.mail import Letter, write_letter
+from shared.control.runs import get_report
+from shared.control.tables import runs
+from shared.problems import Refused
+from shared.runs.explanation import explain
+from shared.runs.records import RunReport
+from shared.runs.request import Kind, Target
+from shared.runs.states import RunState
+from shared.worker.deployment import Deployment
+
+
+async def report_runs(deployment: Deployment) -> None:
+    """Looks at every run not yet reported, so that a lost event only delays its mail."""
+    unreported = select(runs.c.id, runs.c.state).where(~runs.c.reported, runs.c.finished_at.is_not(None))
+    for id, state in await deployment.store.execute(unreported.order_by(runs.c.id)):
+        if state != RunState.SUCCEEDED:
+            run = await get_report(deployment.store, id)
+            if recipients := await _recipients(deployment, run):
+                await write_letter(deployment.store, _letter(run, recipients, deployment.settings.url))
+        await deployment.store.execute(update(runs).where(runs.c.id == id).values(reported=True))
+
+
+async def _recipients(deployment: Deployment, run: RunReport) -> tuple[str, ...]:
+    try:
+        named = (await deployment.pipelines.at(run.revision)).settings.notify
+    except Refused:
+        named = ()
+    return named or deployment.settings.fallback_recipients
+
+
+def _letter(run: RunReport, recipients: tuple[str, ...], url: str) -> Letter:
+    what = "run" if run.request.kind is Kind.BUILD else run.request.kind
+    if run.request.target is not Target.PROD:
+        what = f"{run.request.target} {what}"
+    opening = f"Run {run.id} of {run.pipeline}, as of {run.as_of}, ended {run.state}."
+    return Letter(
+        id=f"run.{run.build}",
+        topic=f"{run.pipeline} runs",
+        recipients=recipients,
+        subject=f"[{run.pipeline}] {what} {run.id} {run.state}",
+        body="\n".join([opening, "", *explain(run), "", f"{url}/runs/{run.id}"]),
+    )
