@@ -1,0 +1,3 @@
+from nightrounds.cli import main
+
+main()

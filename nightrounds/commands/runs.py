@@ -1,0 +1,97 @@
+"""History and repair."""
+
+import json
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from nightrounds.commands.run import AcceptShrink, NoWait
+from nightrounds.output import AsJson, report, table
+
+app = typer.Typer()
+RunId = Annotated[int, typer.Argument(metavar="RUN", min=1)]
+
+
+@app.command()
+def runs(
+    pipeline: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000)] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    from nightrounds.client import Client
+
+    found = Client().get("/runs", pipeline=pipeline, limit=limit)["items"]
+    rows = [
+        (
+            *(
+                str(run["id"]),
+                run["pipeline"],
+                run["request"]["kind"],
+                run["request"]["target"],
+                run["as_of"],
+            ),
+            *(run["state"], "yes" if run["published"] else "no", run["requested_at"][:19].replace("T", " ")),
+        )
+        for run in found
+    ]
+    header = ["run", "pipeline", "kind", "target", "as of", "state", "published", "requested (UTC)"]
+    report(as_json, found, *table(header, rows))
+
+
+@app.command()
+def show(
+    run: RunId,
+    evidence: Annotated[
+        str | None, typer.Option(metavar="TASK", help="This task's whole error and failing rows. Needs phi.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's tasks, and what went wrong."""
+    from nightrounds.client import Client
+    from nightrounds.progress import summary
+
+    if evidence is None:
+        found = Client().report(run)
+        return report(as_json, found, *summary(found, every_task=True))
+    kept = Client().get(f"/runs/{run}/evidence/{quote(evidence)}")
+    lines = []
+    for label, content in kept.items():
+        lines += [f"{label}:", *([content] if isinstance(content, str) else map(json.dumps, content))]
+    report(as_json, kept, *lines or [f"Nothing is kept for {evidence} in run {run}."])
+
+
+@app.command()
+def resume(
+    run: RunId, accept_shrink: AcceptShrink = None, no_wait: NoWait = False, as_json: AsJson = False
+) -> None:
+    """Rebuild what failed, was never reached, or is outdated by the files as they are now."""
+    from nightrounds.client import Client
+    from nightrounds.progress import finish
+
+    client = Client()
+    resumed = client.post(f"/runs/{run}/resume", {"accept_shrink": accept_shrink or []})
+    finish(client, resumed["id"], wait=not no_wait, as_json=as_json)
+
+
+@app.command()
+def cancel(run: RunId, no_wait: NoWait = False, as_json: AsJson = False) -> None:
+    """Stop a run and its queries."""
+    from nightrounds.client import Client
+    from nightrounds.progress import follow, summary
+
+    client = Client()
+    client.post(f"/runs/{run}/cancel")
+    found = client.report(run) if no_wait else follow(client, run, quiet=True)
+    report(as_json, found, *summary(found))
+
+
+@app.command()
+def rollback(name: str, no_wait: NoWait = False, as_json: AsJson = False) -> None:
+    """Publish the release before the current one again."""
+    from nightrounds.client import Client, pipeline_path
+    from nightrounds.progress import finish
+
+    client = Client()
+    finish(client, client.post(f"{pipeline_path(name)}/rollback")["id"], wait=not no_wait, as_json=as_json)

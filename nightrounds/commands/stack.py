@@ -1,0 +1,89 @@
+"""The local stack, services and connections."""
+
+import signal
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nightrounds.output import NOT_WHOLLY, AsJson, report
+from shared.problems import Refused
+
+if TYPE_CHECKING:
+    from nightrounds.stack import Stack
+
+app = typer.Typer()
+
+
+def _stack() -> "Stack":
+    from nightrounds.stack import Stack
+    from shared.settings import Settings
+
+    return Stack(Settings().home)
+
+
+@app.command()
+def up(
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once it is up.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start the local stack: PostgreSQL, RabbitMQ, a mail catcher and every service."""
+    from nightrounds.status import read_status
+
+    endings = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+    for ending in endings:
+        signal.signal(ending, signal.default_int_handler)
+    stack = _stack()
+    stack.up()
+    status = read_status(stack)
+    report(as_json, status, *status.lines(), "To stop it: nightrounds down" if detach else "Ctrl-C stops it.")
+    if not detach:
+        with suppress(KeyboardInterrupt):
+            while stack.is_up:
+                time.sleep(0.5)
+        stack.down()
+
+
+@app.command()
+def down(as_json: AsJson = False) -> None:
+    """Stop the local stack. Its data is kept."""
+    _stack().down()
+    report(as_json, {"up": False}, "The local stack is down.")
+
+
+@app.command()
+def status(as_json: AsJson = False) -> None:
+    """Show the local stack. --json adds its token and URLs."""
+    from nightrounds.status import read_status
+
+    found = read_status(_stack())
+    report(as_json, found, *found.lines())
+    if not found.up:
+        raise typer.Exit(NOT_WHOLLY)
+
+
+@app.command()
+def connect(
+    name: str,
+    url: Annotated[
+        str, typer.Argument(help="A database URL, a folder, or gs://bucket/prefix. - reads it from stdin.")
+    ],
+    option: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting of the connection.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add a connection to the connections file, or replace it."""
+    from shared.connections import Connection, save_connection
+    from shared.settings import Settings
+
+    options = {key: value for key, _, value in (each.partition("=") for each in option or ())}
+    connection = Connection(url=input().strip() if url == "-" else url, options=options)
+    if connection.scheme == "file":
+        if not connection.folder.expanduser().is_dir():
+            raise Refused("That is neither a URL nor a folder that exists.")
+        connection = Connection(url=str(connection.folder.expanduser().resolve()), options=options)
+    file = Settings.load().connections_file
+    save_connection(file, name, connection)
+    report(as_json, {"name": name, "kind": connection.scheme}, f"Saved the connection {name} in {file}.")

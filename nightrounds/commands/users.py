@@ -1,0 +1,69 @@
+"""Users and tokens."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from nightrounds.output import AsJson, report, table
+
+app, users, tokens = typer.Typer(), typer.Typer(no_args_is_help=True), typer.Typer(no_args_is_help=True)
+app.add_typer(users, name="user", help="Manage users.")
+app.add_typer(tokens, name="token", help="Manage API tokens.")
+
+
+@users.command("set")
+def set_user(
+    name: str,
+    role: Annotated[str, typer.Option(help="viewer, operator, editor or admin.")],
+    phi: Annotated[bool, typer.Option("--phi", help="May see row values.")] = False,
+    inactive: Annotated[bool, typer.Option("--inactive", help="Lock the user out.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Create a user, or replace their permissions."""
+    from nightrounds.client import Client
+
+    body = {"role": role, "phi": phi, "active": not inactive}
+    user = Client().send("PUT", f"/users/{quote(name, safe='')}", body).json()
+    report(as_json, user, f"{name} is {role}, {'with' if phi else 'without'} phi.")
+
+
+@users.command("list")
+def list_users(as_json: AsJson = False) -> None:
+    """List users."""
+    _list("/users", ["name", "role", "phi", "active"], as_json)
+
+
+@tokens.command("create")
+def create_token(
+    user: str,
+    label: Annotated[str, typer.Option(help="What it is for.")] = "",
+    days: Annotated[int | None, typer.Option(help="How long it lasts. Default: until revoked.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a token for a user. It is shown once."""
+    from nightrounds.client import Client
+
+    token = Client().post(f"/users/{quote(user, safe='')}/tokens", {"label": label, "days": days})
+    report(as_json, token, token["token"])
+
+
+@tokens.command("list")
+def list_tokens(as_json: AsJson = False) -> None:
+    """List your tokens, or as an admin everyone's."""
+    _list("/tokens", ["id", "user", "label", "expires_at", "revoked_at"], as_json)
+
+
+@tokens.command("revoke")
+def revoke_token(id: int, as_json: AsJson = False) -> None:
+    """Revoke a token."""
+    from nightrounds.client import Client
+
+    report(as_json, Client().send("DELETE", f"/tokens/{id}").json(), f"Token {id} is revoked.")
+
+
+def _list(path: str, columns: list[str], as_json: bool) -> None:
+    from nightrounds.client import Client
+
+    items = list(Client().every(path))
+    report(as_json, items, *table(columns, ([item[column] for column in columns] for item in items)))

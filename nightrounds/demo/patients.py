@@ -1,0 +1,235 @@
+"""Seeded patients whose records hang together: a diagnosis leads to its drug, its tests and its follow-up."""
+
+import random
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any, NamedTuple
+
+from nightrounds.demo import codes
+from nightrounds.demo.codes import Code
+
+YEARS_OF_RECORDS = 8
+_SITES = (("Riverside", "01060"), ("Hilltop", "01002"), ("Harbour", "02155"))
+_PROVIDERS_PER_SITE = 3
+_YEAR = timedelta(days=365.25)
+
+
+class Record(NamedTuple):
+    table: str
+    values: dict[str, Any]
+    """A column that is left out is NULL."""
+
+
+def generate(patients: int, as_of: date, seed: int = 1) -> Iterator[Record]:
+    """A patient's records depend on the seed, the date and the patient's number, and not on how many there are."""
+    for site, (name, zip_code) in enumerate(_SITES):
+        place = {"city": name, "state": "MA", "zip": zip_code}
+        yield Record("organizations", {"id": _id("site", site), "name": f"{name} Health Centre", **place})
+        for number in range(site * _PROVIDERS_PER_SITE, (site + 1) * _PROVIDERS_PER_SITE):
+            provider = {
+                "id": _id("provider", number),
+                "name": f"Clinician {number + 1}",
+                "gender": "FM"[number % 2],
+            }
+            yield Record(
+                "providers",
+                {"organization": _id("site", site), "speciality": "GENERAL PRACTICE", **provider, **place},
+            )
+    for number in range(patients):
+        yield from _Life(number, as_of, seed).records()
+
+
+def _id(*parts: object) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, " ".join(map(str, parts))))
+
+
+@dataclass(frozen=True)
+class _Visit:
+    id: str
+    start: datetime
+
+
+class _Life:
+    def __init__(self, number: int, as_of: date, seed: int) -> None:
+        self._random = dice = random.Random(f"{seed} {number}")
+        self._number, self._id, self._as_of = number, _id("patient", seed, number), as_of
+        self._born = as_of - _YEAR * dice.triangular(0.1, 98, 58)
+        self._first_day = max(self._born, as_of - _YEAR * YEARS_OF_RECORDS)
+        dies = dice.random() < (self._age(as_of) / 120) ** 4
+        self._last_day = self._some_day(self._first_day, as_of) if dies else as_of
+        self._dies = dies
+        self._provider = dice.randrange(len(_SITES) * _PROVIDERS_PER_SITE)
+        self._diligence = dice.uniform(0.45, 1)
+        """How likely this patient is to come when due, and to be tested."""
+        self._hba1c, self._systolic = dice.gauss(7.9, 1.2), dice.gauss(135, 10)
+        self._adult_weight, self._smokes = max(45, dice.gauss(80, 14)), dice.random() < 0.15
+        self._chronic: set[Code] = set()
+        self._screened_until = date.min
+        self._made: list[Record] = []
+
+    def records(self) -> list[Record]:
+        self._register()
+        day = self._some_day(self._first_day, self._first_day + _YEAR)
+        while day <= self._last_day:
+            if self._chance(self._diligence):
+                self._check_up(day)
+                self._between_check_ups(day)
+            day += timedelta(days=self._random.randint(330, 400))
+        return self._made
+
+    def _register(self) -> None:
+        dice, (city, zip_code) = self._random, _SITES[self._provider // _PROVIDERS_PER_SITE]
+        person = {
+            "id": self._id,
+            "birthdate": self._born,
+            "deathdate": self._last_day if self._dies else None,
+            "ssn": f"999-{dice.randint(10, 99)}-{dice.randint(1000, 9999)}",
+            "first": "Patient",
+            "last": f"Number{self._number + 1}",
+            "race": dice.choices(["white", "black", "asian", "native", "other"], [66, 14, 10, 2, 8])[0],
+            "ethnicity": "hispanic" if self._chance(0.15) else "nonhispanic",
+            "gender": dice.choice("FM"),
+            "address": f"{dice.randint(1, 400)} Main Street",
+        }
+        self._made.append(Record("patients", person | {"city": city, "state": "MA", "zip": zip_code}))
+
+    def _check_up(self, day: date) -> None:
+        visit, age = self._visit(day, "wellness", codes.CHECK_UP), self._age(day)
+        self._observe(
+            visit, codes.WEIGHT, min(3.5 + age * 4, self._adult_weight) * self._random.gauss(1, 0.02)
+        )
+        if age >= 18:
+            self._observe(visit, codes.SMOKING, "Smokes daily" if self._smokes else "Never smoked")
+            risk = (age / 60) ** 2 * self._adult_weight / 80
+            for disease, yearly in ((codes.DIABETES, 0.03), (codes.HYPERTENSION, 0.06)):
+                if disease not in self._chronic and self._chance(yearly * risk):
+                    self._diagnose(visit, disease)
+            if len(self._chronic) == 2 and self._chance(0.03):
+                self._diagnose(visit, codes.KIDNEY_FAILURE)
+        self._monitor(visit)
+        if 45 <= age < 76 and day >= self._screened_until and self._chance(self._diligence * 0.6):
+            self._screen(visit)
+        for disease, drug in ((codes.DIABETES, codes.METFORMIN), (codes.HYPERTENSION, codes.LISINOPRIL)):
+            if disease in self._chronic:
+                self._prescribe(visit, drug, disease, days=365)
+
+    def _between_check_ups(self, since: date) -> None:
+        follow_up = since + timedelta(days=self._random.randint(150, 210))
+        if self._chronic and follow_up <= self._last_day and self._chance(self._diligence):
+            self._monitor(self._visit(follow_up, "ambulatory", codes.FOLLOW_UP))
+        day = since + timedelta(days=self._random.randint(10, 300))
+        if day > self._last_day or not self._chance(0.35):
+            return
+        illness = self._random.choice([codes.SORE_THROAT, codes.BRONCHITIS, codes.SPRAIN])
+        if illness is codes.SPRAIN:
+            visit = self._visit(day, "emergency", codes.EMERGENCY, illness)
+            self._image(visit, codes.ANKLE_X_RAY, codes.ANKLE)
+        elif illness is codes.BRONCHITIS and self._age(day) > 70 and self._chance(0.3):
+            visit = self._visit(day, "inpatient", codes.ADMISSION, illness, hours=72)
+            self._image(visit, codes.CHEST_X_RAY, codes.CHEST)
+        else:
+            visit = self._visit(day, "ambulatory", codes.SICK_VISIT, illness)
+        self._diagnose(visit, illness, days=self._random.randint(7, 21))
+        self._prescribe(visit, codes.ACETAMINOPHEN, illness, days=7)
+
+    def _monitor(self, visit: _Visit) -> None:
+        dice = self._random
+        if self._age(visit.start.date()) >= 3:
+            systolic = dice.gauss(self._systolic if codes.HYPERTENSION in self._chronic else 116, 7)
+            self._observe(visit, codes.SYSTOLIC, round(systolic))
+            self._observe(visit, codes.DIASTOLIC, round(dice.gauss(systolic * 0.62, 5)))
+        if codes.DIABETES in self._chronic and self._chance(0.9):
+            self._observe(visit, codes.HBA1C, max(5.2, dice.gauss(self._hba1c, 0.5)))
+
+    def _screen(self, visit: _Visit) -> None:
+        if self._chance(0.5):
+            self._perform(visit, codes.STOOL_TEST)
+            self._observe(visit, codes.STOOL_BLOOD, "Negative")
+            return
+        self._perform(visit, codes.COLONOSCOPY)
+        self._screened_until = visit.start.date() + _YEAR * 10
+        if self._chance(0.02):
+            self._diagnose(visit, codes.COLON_CANCER)
+
+    def _visit(
+        self, day: date, kind: str, what: Code, reason: Code | None = None, hours: float = 0.5
+    ) -> _Visit:
+        start = datetime.combine(day, time(self._random.randint(13, 20), self._random.randrange(60)), UTC)
+        visit = _Visit(self._new_id(), start)
+        self._add(
+            "encounters",
+            None,
+            what,
+            id=visit.id,
+            start=start,
+            stop=self._ended(start + timedelta(hours=hours)),
+            organization=_id("site", self._provider // _PROVIDERS_PER_SITE),
+            provider=_id("provider", self._provider),
+            encounterclass=kind,
+            reasoncode=reason and reason.code,
+            reasondescription=reason and reason.description,
+        )
+        return visit
+
+    def _diagnose(self, visit: _Visit, condition: Code, days: int | None = None) -> None:
+        stop = self._ended(visit.start + timedelta(days=days)) if days else None
+        self._add("conditions", visit, condition, start=visit.start.date(), stop=stop and stop.date())
+        if days is None:
+            self._chronic.add(condition)
+
+    def _prescribe(self, visit: _Visit, drug: Code, reason: Code, days: int) -> None:
+        course = {"start": visit.start, "stop": self._ended(visit.start + timedelta(days=days))}
+        why = {"reasoncode": reason.code, "reasondescription": reason.description}
+        self._add("medications", visit, drug, dispenses=max(1, days // 30), **course, **why)
+
+    def _observe(self, visit: _Visit, what: Code, value: float | str) -> None:
+        is_lab = what in (codes.HBA1C, codes.STOOL_BLOOD)
+        self._add(
+            "observations",
+            visit,
+            what,
+            date=visit.start,
+            category="laboratory" if is_lab else "survey" if what is codes.SMOKING else "vital-signs",
+            value=value if isinstance(value, str) else f"{value:.1f}",
+            units=what.units,
+            type="text" if isinstance(value, str) else "numeric",
+        )
+
+    def _perform(self, visit: _Visit, procedure: Code) -> None:
+        self._add("procedures", visit, procedure, start=visit.start, stop=visit.start + timedelta(minutes=20))
+
+    def _image(self, visit: _Visit, procedure: Code, site: Code) -> None:
+        self._perform(visit, procedure)
+        study = {"id": self._new_id(), "date": visit.start, "patient": self._id, "encounter": visit.id}
+        study |= {"bodysite_code": site.code, "bodysite_description": site.description}
+        study |= {"modality_code": "DX", "modality_description": "Digital Radiography"}
+        study |= {"sop_code": "1.2.840.10008.5.1.4.1.1.1.1", "procedure_code": procedure.code}
+        for _ in range(self._random.randint(1, 2)):
+            series = f"2.25.{self._random.getrandbits(96)}"
+            self._made.append(
+                Record("imaging_studies", study | {"series_uid": series, "instance_uid": f"{series}.1"})
+            )
+
+    def _add(self, table: str, visit: _Visit | None, what: Code, **values: Any) -> None:
+        values |= {"patient": self._id, "code": what.code, "description": what.description}
+        self._made.append(Record(table, values | {"encounter": visit.id} if visit else values))
+
+    def _ended(self, moment: datetime) -> datetime | None:
+        """Nothing is recorded as ending in the future, or after death."""
+        if moment.date() <= self._last_day:
+            return moment
+        return datetime.combine(self._last_day, time(23), UTC) if self._dies else None
+
+    def _age(self, day: date) -> float:
+        return (day - self._born) / _YEAR
+
+    def _chance(self, probability: float) -> bool:
+        return self._random.random() < probability
+
+    def _some_day(self, first: date, last: date) -> date:
+        return first + timedelta(days=self._random.randint(0, (last - first).days))
+
+    def _new_id(self) -> str:
+        return str(uuid.UUID(int=self._random.getrandbits(128), version=4))

@@ -1,0 +1,109 @@
+"""The demo, from an empty folder to published measures."""
+
+import asyncio
+import importlib
+import os
+import pkgutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from nightrounds.client import Client
+from nightrounds.demo import overlays
+from nightrounds.demo.scene import PIPELINE, Overlay, Scene
+from nightrounds.demo.source import fill_source
+from nightrounds.output import say, table
+from nightrounds.progress import summary
+from nightrounds.stack import Stack
+from nightrounds.status import reader_url
+from nightrounds.templates import write_example
+from shared.definitions.settings import PipelineSettings
+from shared.problems import Refused
+from shared.settings import Settings
+from shared.warehouse.database import connect
+
+_RATES = """
+    select distinct on (measure) measure, numerator, denominator, exclusions, rate::float
+    from rdm.fact_measure_results where stratum is null order by measure, period_end desc
+"""
+
+
+def run_demo(patients: int, *, keep: bool, quiet: bool) -> dict[str, Any]:
+    if not quiet:
+        say("Starting PostgreSQL, RabbitMQ and the services.")
+    with _demo_stack(keep) as stack:
+        scene = Scene(stack, Client(stack.settings), patients, datetime.now(UTC).date(), quiet)
+        rows = asyncio.run(fill_source(scene.create_source("ehr"), patients, scene.as_of))
+        scene.say(f"Generated an EHR of {patients:,} patients, in {sum(rows.values()):,} rows.", "")
+        write_example(scene.folder, PIPELINE)
+        for overlay in _overlays():
+            overlay.before(scene)
+        run = scene.run()
+        rates = asyncio.run(_rates(stack))
+        scene.results |= {"patients": patients, "run": run, "measures": rates}
+        shown = [[*list(each.values())[:-1], _percent(each["rate"])] for each in rates]
+        scene.say(
+            *summary(run), "", *table(["measure", "numerator", "denominator", "exclusions", "rate"], shown)
+        )
+        for overlay in _overlays():
+            overlay.after(scene)
+        scene.say("", *_where_next(scene, keep))
+        return scene.results
+
+
+def _overlays() -> list[Overlay]:
+    modules = [
+        importlib.import_module(f"{overlays.__name__}.{each.name}")
+        for each in pkgutil.iter_modules(overlays.__path__)
+    ]
+    return sorted((module.OVERLAY for module in modules), key=lambda overlay: overlay.order)
+
+
+@contextmanager
+def _demo_stack(keep: bool) -> Iterator[Stack]:
+    """The demo never touches a server, a connection or a pipeline of the user's."""
+    home = Settings().home if keep else Path(tempfile.mkdtemp(prefix="nightrounds-demo-"))
+    if keep and any((home / name).exists() for name in ("connections.yml", "stack.env", "postgres/cluster")):
+        raise Refused(f"{home} is in use. To keep a demo, set NIGHTROUNDS_HOME to a new folder.")
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("NIGHTROUNDS_") or name == "NIGHTROUNDS_CACHE"
+    }
+    stack, kept = Stack(home, environment), False
+    try:
+        stack.up()
+        yield stack
+        kept = keep
+    finally:
+        if not kept:
+            stack.down() if keep else stack.destroy()
+
+
+async def _rates(stack: Stack) -> list[dict[str, Any]]:
+    async with connect(reader_url(stack, PipelineSettings(name=PIPELINE))) as warehouse:
+        return [dict(row) for row in await warehouse.fetch(_RATES)]
+
+
+def _percent(rate: float | None) -> str:
+    return "" if rate is None else f"{rate:.1%}"
+
+
+def _where_next(scene: Scene, keep: bool) -> list[str]:
+    if keep:
+        heading = "The stack is still up. Next:"
+        steps = [
+            (f"nightrounds run {scene.folder}", "after you edit its SQL"),
+            ("nightrounds status --json", "a URL for psql, the API's token, and the mail folder"),
+            ("nightrounds down", "stops it all"),
+        ]
+    else:
+        heading = "Everything that the demo started is stopped and deleted. Next:"
+        steps = [
+            ("nightrounds demo --keep", "the same, left running for you to look around"),
+            ("nightrounds init clinic --example clinic", "this pipeline's files, to make your own"),
+        ]
+    return [heading, *(f"  {line}" for line in table(steps[0], steps[1:]))]

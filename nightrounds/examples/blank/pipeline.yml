@@ -1,0 +1,3 @@
+name: blank
+timezone: UTC
+# notify: [data-team@example.org]

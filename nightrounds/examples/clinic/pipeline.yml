@@ -1,0 +1,3 @@
+name: clinic
+timezone: UTC
+notify: [data-team@example.org]

@@ -1,0 +1,1 @@
+select patient_id, age / 10 as score from rdm.patients

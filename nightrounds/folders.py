@@ -1,0 +1,60 @@
+"""A pipeline's folder on this machine."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from shared.definitions.bundle import Bundle
+from shared.definitions.folder import Files, Folder, check_files, is_ignored
+from shared.definitions.limits import MAX_FILE_BYTES, MAX_FILES, MAX_UPLOAD_BYTES
+from shared.definitions.pipeline import read_settings
+from shared.problems import Problem, Refused
+
+PULLED = ".nightrounds-revision"
+_MAX_TOTAL_BYTES = MAX_UPLOAD_BYTES * 2 // 3  # base64 makes it a third larger on the way
+
+
+@dataclass(frozen=True)
+class LocalPipeline:
+    name: str
+    files: Files
+    pulled: int | None
+
+    @property
+    def bundle(self) -> Bundle:
+        return Bundle.of(self.files, self.pulled)
+
+
+def read_folder(root: Path) -> Files:
+    """Refuses by size before it reads anything."""
+    if not root.is_dir():
+        raise Refused(f"{root} is not a folder.")
+    sizes: dict[str, int] = {}
+    for parent, folders, names in os.walk(root, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for path in (Path(parent, name) for name in names):
+            if not is_ignored(relative := path.relative_to(root).as_posix()):
+                sizes[relative] = path.stat().st_size
+                if sizes[relative] > MAX_FILE_BYTES:
+                    raise Refused(Problem(f"a file may be at most {MAX_FILE_BYTES // 2**20} MB", relative))
+        if len(sizes) > MAX_FILES or sum(sizes.values()) > _MAX_TOTAL_BYTES:
+            raise Refused(
+                f"A pipeline may have at most {MAX_FILES:,} files and {_MAX_TOTAL_BYTES // 2**20} MB."
+            )
+    return {path: (root / path).read_bytes() for path in sizes}
+
+
+def open_pipeline(root: Path) -> LocalPipeline:
+    files = read_folder(root)
+    name = read_settings(Folder(files)).name
+    note = root / PULLED
+    pulled = note.read_text().split() if note.exists() else []
+    return LocalPipeline(name, files, int(pulled[1]) if len(pulled) == 2 and pulled[0] == name else None)
+
+
+def write_folder(root: Path, files: Mapping[str, bytes]) -> None:
+    check_files(files)
+    for path, content in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_bytes(content)

@@ -1,0 +1,98 @@
+"""A run in the terminal: live while it goes, and a summary when it ends."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
+
+import typer
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from nightrounds.client import Client
+from nightrounds.output import NOT_WHOLLY, report, table
+from shared.runs.explanation import explain
+from shared.runs.records import RunReport, TaskRecord
+from shared.runs.states import OPEN_RUN_STATES, Reason, RunState, TaskState
+
+
+def follow(client: Client, id: int, *, quiet: bool = False) -> RunReport:
+    """Waits for the run to end. Progress goes to standard error."""
+    stages: dict[str, dict[str, str]] = {}
+    console = Console(stderr=True, quiet=quiet)
+
+    def board() -> Text:
+        rows = [(stage, _tally(tasks.values())) for stage, tasks in list(stages.items())]
+        return Text("\n".join(table([f"run {id}", "" if stages else "waiting for its turn"], rows)))
+
+    try:
+        with Live(get_renderable=board, console=console, transient=True, redirect_stdout=False):
+            for event in client.events(id):
+                data = event["data"]
+                if event["type"] == "run.started" and console.is_terminal:
+                    stages = {
+                        stage: {
+                            task.id: TaskState.SUCCEEDED
+                            if task.reason is Reason.REUSED
+                            else TaskState.PENDING
+                            for task in tasks
+                        }
+                        for stage, tasks in _by_stage(client.report(id))
+                    }
+                elif event["type"].startswith("task.") and data["task"] in stages.get(data["stage"], ()):
+                    stages[data["stage"]][data["task"]] = data["state"]
+                if event["type"] in ("task.failed", "task.interrupted"):
+                    console.print(Text(f"{data['task']} {data['state']} ({data['reason']})"))
+    except KeyboardInterrupt:
+        print(f"\nRun {id} goes on. To stop it: nightrounds cancel {id}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    return client.report(id)
+
+
+def finish(client: Client, id: int, *, wait: bool, as_json: bool) -> None:
+    """How every command that starts a run ends."""
+    run = follow(client, id, quiet=as_json) if wait else client.report(id)
+    report(as_json, run, *summary(run))
+    if wait and run.state is not RunState.SUCCEEDED:
+        raise typer.Exit(NOT_WHOLLY)
+
+
+def summary(run: RunReport, *, every_task: bool = False) -> list[str]:
+    if every_task:
+        header = ["task", "state", "reason", "rows", "attempts", "seconds"]
+        rows: list[list[object]] = [
+            [t.id, t.state, t.reason, t.rows, t.attempts, _seconds([t])] for t in run.tasks
+        ]
+    else:
+        header = ["stage", "tasks", "rows", "seconds"]
+        rows = [
+            [stage, _tally(t.state for t in tasks), sum(t.rows or 0 for t in tasks), _seconds(tasks)]
+            for stage, tasks in _by_stage(run)
+        ]
+    lines = [*table(header, rows), ""] if rows else []
+    lines += [
+        f"warning: {task.id}: {warning}"
+        for task in (*run.tasks, *run.housekeeping)
+        for warning in task.warnings
+    ]
+    headline = f"Run {run.id} of {run.pipeline}, as of {run.as_of}: {run.state}"
+    if run.state in OPEN_RUN_STATES:
+        return [*lines, f"{headline}. To see how it goes: nightrounds show {run.id}"]
+    return [*lines, headline + (", and published." if run.published else "."), *explain(run)]
+
+
+def _by_stage(run: RunReport) -> list[tuple[str, list[TaskRecord]]]:
+    return [(stage, list(tasks)) for stage, tasks in groupby(run.tasks, key=lambda task: task.stage)]
+
+
+def _tally(states: Iterable[str]) -> str:
+    counts = Counter(states)
+    return ", ".join(f"{counts[state]} {state}" for state in reversed(TaskState) if counts[state])
+
+
+def _seconds(tasks: list[TaskRecord]) -> float | None:
+    spans = [(task.started_at, task.finished_at) for task in tasks if task.started_at and task.finished_at]
+    if not spans:
+        return None
+    return round((max(end for _, end in spans) - min(start for start, _ in spans)).total_seconds(), 1)

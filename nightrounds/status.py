@@ -1,0 +1,66 @@
+"""What `nightrounds status` knows of the local stack."""
+
+from contextlib import suppress
+
+from nightrounds.client import Client, pipeline_path
+from nightrounds.output import Unavailable, table
+from nightrounds.stack import ANALYST, Stack
+from shared.definitions.settings import PipelineSettings
+from shared.frozen import Frozen
+from shared.problems import Refused
+from shared.warehouse.database import warehouse_dsn
+
+
+class Status(Frozen):
+    up: bool
+    api_url: str | None = None
+    token: str | None = None
+    amqp_url: str | None = None
+    mail_dir: str | None = None
+    warehouses: dict[str, str] = {}
+    services: dict[str, int] = {}
+    stopped: list[str] = []
+
+    def lines(self) -> list[str]:
+        """Without the secrets, which `--json` has."""
+        if not self.up:
+            return ["The local stack is down. To start it: nightrounds up"]
+        rows = [("API and console", self.api_url), ("mail", self.mail_dir)]
+        rows += [(f"warehouse of {name}", url.rpartition("@")[2]) for name, url in self.warehouses.items()]
+        rows += [(name, f"pid {pid}") for name, pid in self.services.items()]
+        rows += [(name, "stopped; `nightrounds up --detach` starts it") for name in self.stopped]
+        return table(["The local stack is up.", ""], rows)
+
+
+def read_status(stack: Stack) -> Status:
+    if not stack.is_up:
+        return Status(up=False)
+    settings = stack.settings
+    services = {name: process.pid for name, daemon in stack.services.items() if (process := daemon.process)}
+    warehouses = {}
+    with suppress(Unavailable):
+        client = Client(settings)
+        for name in [each["name"] for each in client.every("/pipelines")]:
+            with suppress(Refused):
+                warehouses[name] = reader_url(
+                    stack, PipelineSettings.model_construct(**client.get(pipeline_path(name))["settings"])
+                )
+    return Status(
+        up=True,
+        api_url=stack.api_url,
+        token=settings.require("token"),
+        amqp_url=settings.require("amqp_url"),
+        mail_dir=str(stack.mail.inbox),
+        warehouses=warehouses,
+        services=services,
+        stopped=[name for name in stack.services if name not in services],
+    )
+
+
+def reader_url(stack: Stack, pipeline: PipelineSettings) -> str:
+    """In the stack's own server, a role that can read what is published and create views of its own."""
+    settings = stack.settings
+    dsn = warehouse_dsn(settings, pipeline)
+    if pipeline.warehouse is None and settings.warehouse_reader == ANALYST:
+        return stack.postgres.url(ANALYST, dsn.rpartition("/")[2])
+    return dsn

@@ -1,0 +1,59 @@
+"""Every error as an RFC 9457 problem document."""
+
+from http import HTTPStatus
+
+import structlog
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from services.api.access import Forbidden, Unauthenticated
+from shared.faults import is_transient
+from shared.frozen import Frozen
+from shared.problems import Conflict, NotFound, Problem, Refused
+
+log = structlog.get_logger()
+_STATUS = {Unauthenticated: 401, Forbidden: 403, NotFound: 404, Conflict: 409}
+
+
+class ProblemDocument(Frozen):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    problems: list[Problem] = []
+
+
+def describe(error: Exception) -> ProblemDocument:
+    """Only our own exceptions keep their text, and what was sent is never echoed."""
+    problems: list[Problem] = []
+    if isinstance(error, Refused):
+        status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 422)
+        detail, problems = str(error), error.problems
+    elif isinstance(error, RequestValidationError):
+        status, detail = 422, "\n".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+    elif isinstance(error, HTTPException):
+        status, detail = error.status_code, error.detail
+    elif is_transient(error):
+        status, detail = 503, "A database is not answering. Try again shortly."
+    else:
+        log.error("a request failed", exc_info=error)
+        status, detail = 500, "Nightrounds met an error of its own. The API's log has the traceback."
+    printable = detail.encode(errors="replace").decode()
+    return ProblemDocument(
+        title=HTTPStatus(status).phrase, status=status, detail=printable, problems=problems
+    )
+
+
+def problem_response(_request: Request, error: Exception) -> JSONResponse:
+    document = describe(error)
+    headers = {"WWW-Authenticate": "Bearer"} if document.status == 401 else getattr(error, "headers", None)
+    return JSONResponse(
+        document.model_dump(mode="json"), document.status, headers, "application/problem+json"
+    )
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (Refused, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, problem_response)

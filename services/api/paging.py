@@ -1,0 +1,35 @@
+"""Lists, a page at a time."""
+
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Query
+from pydantic import BaseModel, Field
+from sqlalchemy import Select
+
+from shared.control.store import Store
+from shared.frozen import Frozen
+
+T = TypeVar("T", bound=BaseModel)
+
+
+class Window(Frozen):
+    limit: int = Field(default=50, ge=1, le=1000)
+    offset: int = Field(default=0, ge=0, lt=2**31)
+
+
+class Page(Frozen, Generic[T]):
+    items: list[T]
+    next_offset: int | None
+
+
+Paged = Annotated[Window, Query()]
+
+
+async def fetch_page(
+    store: Store, statement: Select[*tuple[Any, ...]], model: type[T], window: Window
+) -> Page[T]:
+    rows = (await store.execute(statement.limit(window.limit + 1).offset(window.offset))).all()
+    return Page(
+        items=[model.model_validate(row._mapping) for row in rows[: window.limit]],
+        next_offset=window.offset + window.limit if len(rows) > window.limit else None,
+    )

@@ -1,0 +1,46 @@
+"""Users, tokens and the audit log."""
+
+from fastapi import APIRouter
+
+from services.api import users
+from services.api.access import Actor
+from services.api.caller import Admin, Id, Viewer
+from services.api.paging import Page, Paged
+from services.api.users import AuditEntry, NewToken, Permissions, Token, TokenRequest, User
+
+router = APIRouter()
+
+
+@router.get("/me")
+async def show_caller(caller: Viewer) -> Actor:
+    return caller.actor
+
+
+@router.get("/users")
+async def list_users(caller: Admin, window: Paged) -> Page[User]:
+    return await users.list_users(caller, window)
+
+
+@router.put("/users/{name}")
+async def save_user(caller: Admin, name: str, permissions: Permissions) -> User:
+    return await users.save_user(caller, name, permissions)
+
+
+@router.post("/users/{name}/tokens", status_code=201)
+async def create_token(caller: Admin, name: str, wanted: TokenRequest) -> NewToken:
+    return await users.create_token(caller, name, wanted)
+
+
+@router.get("/tokens")
+async def list_tokens(caller: Viewer, window: Paged) -> Page[Token]:
+    return await users.list_tokens(caller, window)
+
+
+@router.delete("/tokens/{id}")
+async def revoke_token(caller: Viewer, id: Id) -> Token:
+    return await users.revoke_token(caller, id)
+
+
+@router.get("/audit")
+async def read_audit(caller: Admin, window: Paged) -> Page[AuditEntry]:
+    return await users.read_audit(caller, window)

@@ -1,0 +1,1 @@
+"""Private servers on this machine, for the local stack and the tests."""

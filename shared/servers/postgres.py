@@ -1,0 +1,158 @@
+"""A private PostgreSQL server. Every method blocks."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from shared.problems import Refused
+from shared.servers.daemons import LOOPBACK, Daemon, unprivileged
+from shared.servers.memory import Memory
+from shared.servers.programs import POSTGRES, installed, is_root
+
+_ROOTS_DATA = Path("/var/lib/nightrounds")
+_SETTINGS = {
+    "listen_addresses": LOOPBACK,
+    "unix_socket_directories": "",
+    "timezone": "UTC",
+    "max_connections": "300",
+    "max_locks_per_transaction": "512",
+    "shared_buffers": "256MB",
+    "work_mem": "32MB",
+    "maintenance_work_mem": "256MB",
+    "max_wal_size": "4GB",
+    "jit": "off",
+    # An ERROR quotes row values. In this setting LOG ranks above ERROR, so the server's own news is kept.
+    "log_min_messages": "log",
+    "log_min_error_statement": "panic",
+    "log_error_verbosity": "terse",
+}
+
+
+class PostgresServer:
+    def __init__(self, folder: Path, settings: Mapping[str, str] = {}) -> None:
+        self.folder, self._settings = folder, _SETTINGS | dict(settings)
+        self.memory, self.daemon = Memory(folder), Daemon("postgres", folder)
+
+    @property
+    def port(self) -> int:
+        return self.memory.port("port")
+
+    @property
+    def data(self) -> Path:
+        return (self.folder / "cluster").resolve() / "data"
+
+    def url(self, user: str = "postgres", database: str = "postgres") -> str:
+        return f"postgresql://{user}:{self.memory.secret(f'password of {user}')}@{LOOPBACK}:{self.port}/{database}"
+
+    def start(self) -> None:
+        """Creates the cluster if its data folder is empty."""
+        if self.daemon.process is None:
+            self.make_room()
+            if not (self.data / "PG_VERSION").exists():
+                self._initialise()
+            settings = self._settings | {"port": str(self.memory.claim_port("port"))}
+            flags = [f"--{name}={value}" for name, value in settings.items()]
+            self.daemon.start(
+                [_program("postgres"), "-D", self.data, *flags], {"LC_ALL": "C"}, **unprivileged()
+            )
+        self.daemon.wait_until(self._is_ready)
+
+    def stop(self) -> None:
+        self.daemon.stop(signal.SIGINT, seconds=120)
+
+    def destroy(self) -> None:
+        self.daemon.stop(signal.SIGQUIT)
+        for folder in (self.data.parent, self.folder):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def make_room(self) -> None:
+        """Under root the server runs as `nobody`, so its files live where that user can reach them."""
+        cluster = self.folder / "cluster"
+        if cluster.is_symlink() and not cluster.exists():
+            raise Refused(
+                f"{cluster} points to {cluster.readlink()}, which is gone. Restore it, or remove the link."
+            )
+        if cluster.exists():
+            return None
+        if not is_root():
+            return cluster.mkdir(mode=0o700)
+        _ROOTS_DATA.mkdir(parents=True, exist_ok=True)
+        _ROOTS_DATA.chmod(0o711)
+        cluster.symlink_to(tempfile.mkdtemp(prefix="postgres-", dir=_ROOTS_DATA))
+        os.chown(cluster, unprivileged()["user"], unprivileged()["group"])
+
+    def run(self, program: str, *arguments: str | Path, env: Mapping[str, str] = {}, input: str = "") -> str:
+        """One of PostgreSQL's programs, as the server's user. Secrets go in `env` or `input`, which `ps` hides."""
+        done = subprocess.run(
+            [_program(program), *arguments],
+            env={"LC_ALL": "C", **env},
+            cwd="/",
+            input=input,
+            capture_output=True,
+            text=True,
+            **unprivileged(),
+        )
+        if done.returncode:
+            raise Refused(f"{program} failed: {done.stderr.strip()}")
+        return str(done.stdout).strip()
+
+    def sql(self, script: str, database: str = "postgres") -> str:
+        """As the superuser."""
+        login = {"PGHOST": LOOPBACK, "PGPORT": str(self.port), "PGUSER": "postgres", "PGDATABASE": database}
+        login["PGPASSWORD"] = self.memory.secret("password of postgres")
+        return self.run("psql", "-XqAt", "-v", "ON_ERROR_STOP=1", env=login, input=script)
+
+    def ensure_role(self, name: str, options: str = "") -> None:
+        if not self.sql(f"select 1 from pg_roles where rolname = '{name}'"):
+            self.sql(
+                f"create role {name} login password '{self.memory.secret(f'password of {name}')}' {options}"
+            )
+
+    def ensure_database(self, name: str, owner: str) -> None:
+        if not self.sql(f"select 1 from pg_database where datname = '{name}'"):
+            self.sql(f"create database {name} owner {owner}; revoke all on database {name} from public")
+
+    def _initialise(self) -> None:
+        password = self.data.with_name("password")
+        password.write_text(self.memory.secret("password of postgres"))
+        password.chmod(0o644)  # for the server's user, inside a folder that only that user can enter
+        try:
+            self.run(
+                "initdb",
+                *(
+                    "-D",
+                    self.data,
+                    "-U",
+                    "postgres",
+                    "--pwfile",
+                    password,
+                    "--auth=scram-sha-256",
+                    "--no-sync",
+                ),
+                *("--encoding=UTF8", "--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"),
+            )
+        finally:
+            password.unlink()
+
+    def _is_ready(self) -> bool:
+        probe = [_program("pg_isready"), "-q", "-h", LOOPBACK, "-p", str(self.port), "-U", "postgres"]
+        return subprocess.run(probe, env={}).returncode == 0
+
+
+def _program(name: str) -> str:
+    return str(installed(POSTGRES) / "bin" / name)
+
+
+@contextmanager
+def temporary_postgres() -> Iterator[PostgresServer]:
+    server = PostgresServer(Path(tempfile.mkdtemp(prefix="nightrounds-")), {"fsync": "off"})
+    try:
+        server.start()
+        yield server
+    finally:
+        server.destroy()

@@ -1,0 +1,55 @@
+"""Server programs from conda-forge, fetched once into a cache."""
+
+import asyncio
+import fcntl
+import os
+import re
+import sys
+from pathlib import Path
+
+from shared.problems import Refused
+
+POSTGRES = "postgresql 17.*"
+RABBITMQ = "rabbitmq-server 4.2.*"
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("NIGHTROUNDS_CACHE"):
+        return Path(chosen).resolve()
+    if is_root():
+        return Path("/var/cache/nightrounds")  # PostgreSQL runs as another user, who cannot read root's home
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nightrounds"
+
+
+def installed(spec: str) -> Path:
+    """The prefix that holds the package. It blocks, so call it outside any event loop."""
+    prefix = cache_folder() / re.sub(r"\W+", "-", spec).strip("-")
+    if not (prefix / "complete").exists():
+        umask = os.umask(0o022)
+        try:
+            prefix.mkdir(parents=True, exist_ok=True)
+            with (prefix / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not (prefix / "complete").exists():
+                    print(f"Fetching {spec} from conda-forge into {prefix}, once.", file=sys.stderr)
+                    asyncio.run(_install(spec, prefix))
+                    (prefix / "complete").touch()
+        finally:
+            os.umask(umask)
+    return prefix
+
+
+async def _install(spec: str, prefix: Path) -> None:
+    import rattler
+
+    try:
+        records = await rattler.solve(
+            ["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, prefix, cache_dir=cache_folder() / "packages", show_progress=False)
+    except Exception as error:
+        raise Refused(f"Could not fetch {spec} from conda-forge: {error}") from None

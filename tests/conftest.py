@@ -1,0 +1,131 @@
+"""One real stack serves the whole session. Each test has a pipeline of its own on it."""
+
+import os
+import secrets
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from nightrounds.stack import ANALYST, CONTROL_STORE, OWNER, Stack
+from tests.harness import Database, Project
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+QUICK = {
+    "NIGHTROUNDS_RETRY_SECONDS": "0.1",
+    "NIGHTROUNDS_SWEEP_SECONDS": "2",
+    "NIGHTROUNDS_PUBLISH_DEADLINE_SECONDS": "8",
+}
+# Tests restart servers, but never cut the machine's power.
+UNSYNCED = {"fsync": "off", "full_page_writes": "off", "max_connections": "500"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--keep-servers",
+        metavar="FOLDER",
+        help="Leave PostgreSQL and RabbitMQ running there, so that the next session starts sooner."
+        " NIGHTROUNDS_HOME=FOLDER nightrounds down stops them.",
+    )
+
+
+def clean_environment():
+    """Whatever deployment the developer's shell points at, the tests never reach it."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("NIGHTROUNDS_") or name == "NIGHTROUNDS_CACHE"
+    }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_outside_deployment(tmp_path_factory):
+    environment = clean_environment()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in os.environ.keys() - environment.keys():
+            patch.delenv(name)
+        patch.setenv("NIGHTROUNDS_HOME", str(tmp_path_factory.mktemp("empty-home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def servers(request, tmp_path_factory):
+    """The stack, with its servers up and no service started."""
+    kept = request.config.getoption("--keep-servers")
+    stack = Stack(Path(kept or tmp_path_factory.mktemp("home")), clean_environment() | QUICK, UNSYNCED)
+    try:
+        if kept:
+            _forget_earlier_sessions(stack)
+        stack.start_servers()
+        yield stack
+    finally:
+        if kept:
+            stack.stop_services()
+        else:
+            stack.destroy()
+
+
+def _forget_earlier_sessions(stack):
+    stack.stop_services()
+    stack.postgres.start()
+    stack.postgres.sql(r"""
+        select format('drop database %I with (force)', datname) from pg_database
+        where not datistemplate and datname <> 'postgres' \gexec
+    """)
+    for path in [
+        *stack.home.glob("logs/*.log"),
+        *stack.home.glob("mail/*"),
+        *stack.home.glob("connections.yml"),
+    ]:
+        path.unlink()
+
+
+@pytest.fixture(scope="session")
+def stack(servers):
+    servers.start_services()
+    return servers
+
+
+@pytest.fixture
+def project(stack, tmp_path):
+    return Project(stack, tmp_path)
+
+
+@pytest.fixture
+def control(stack):
+    """The control store, for what the API does not show."""
+    return Database(stack.postgres.url(OWNER, CONTROL_STORE))
+
+
+@pytest.fixture
+def database(servers):
+    """An empty database, as its superuser."""
+    name = f"d{secrets.token_hex(4)}"
+    Database(servers.postgres.url()).execute(f"create database {name}")
+    return Database(servers.postgres.url(database=name))
+
+
+@pytest.fixture
+def own_stack(servers, tmp_path):
+    """For a test that starts, stops or kills services: its own control store and virtual host, and none running.
+
+    Call `start_services()` for all of them, or `serve(daemon, arguments)` for one.
+    """
+    name = f"s{secrets.token_hex(4)}"
+    servers.postgres.ensure_database(name, OWNER)
+    servers.rabbitmq.add_virtual_host(name)
+    given = {
+        "NIGHTROUNDS_DATABASE_URL": servers.postgres.url(OWNER, name),
+        "NIGHTROUNDS_AMQP_URL": servers.rabbitmq.url + name,
+        "NIGHTROUNDS_WAREHOUSE_READER": ANALYST,
+    }
+    stack = Stack(tmp_path / "home", clean_environment() | QUICK | given)
+    stack.start_servers()
+    own_postgres, stack.postgres = stack.postgres, servers.postgres
+    yield stack
+    stack.postgres = own_postgres
+    stack.destroy()
