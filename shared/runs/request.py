@@ -17,6 +17,11 @@ class Kind(StrEnum):
 
 class Target(StrEnum):
     PROD = "prod"
+    DEV = "dev"
+    SUBSAMPLE = "subsample"
+    MOCK_PROD = "mock_prod"
+    UNIT_TEST = "unit_test"
+    NETWORK_STUDY = "network_study"
 
 
 class RunOptions(Frozen):
@@ -45,6 +50,11 @@ class RunRequest(RunOptions):
     @property
     def publishes(self) -> bool:
         return self.target is Target.PROD and self.kind in (Kind.BUILD, Kind.ROLLBACK)
+
+    @property
+    def is_full_build(self) -> bool:
+        """Whether its tables hold every patient. Checks and verdicts about volume apply only then."""
+        return self.target in (Target.PROD, Target.DEV, Target.NETWORK_STUDY)
 
     @property
     def lane(self) -> str | None:
