@@ -57,6 +57,12 @@ def read_status(stack: Stack) -> Status:
     )
 
 
+def sign_in_link(stack: Stack) -> str:
+    """Signs the stack's own admin in to the console, once."""
+    client = Client(stack.settings)
+    return str(client.post(f"/users/{client.get('/me')['name']}/sign-in-links")["url"])
+
+
 def reader_url(stack: Stack, pipeline: PipelineSettings) -> str:
     """In the stack's own server, a role that can read what is published and create views of its own."""
     settings = stack.settings

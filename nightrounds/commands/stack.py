@@ -29,15 +29,21 @@ def up(
     as_json: AsJson = False,
 ) -> None:
     """Start the local stack: PostgreSQL, RabbitMQ, a mail catcher and every service."""
-    from nightrounds.status import read_status
+    from nightrounds.status import read_status, sign_in_link
 
     endings = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
     for ending in endings:
         signal.signal(ending, signal.default_int_handler)
     stack = _stack()
     stack.up()
-    status = read_status(stack)
-    report(as_json, status, *status.lines(), "To stop it: nightrounds down" if detach else "Ctrl-C stops it.")
+    status, link = read_status(stack), sign_in_link(stack)
+    report(
+        as_json,
+        {**status.model_dump(mode="json"), "sign_in_url": link},
+        *status.lines(),
+        f"Sign in to the console (this link works once): {link}",
+        "To stop it: nightrounds down" if detach else "Ctrl-C stops it.",
+    )
     if not detach:
         with suppress(KeyboardInterrupt):
             while stack.is_up:

@@ -28,6 +28,15 @@ def set_user(
     report(as_json, user, f"{name} is {role}, {'with' if phi else 'without'} phi.")
 
 
+@users.command("link")
+def link_user(name: str, as_json: AsJson = False) -> None:
+    """Make a link that signs a user in to the console once, where they can set a password."""
+    from nightrounds.client import Client
+
+    link = Client().post(f"/users/{quote(name, safe='')}/sign-in-links")
+    report(as_json, link, link["url"])
+
+
 @users.command("list")
 def list_users(as_json: AsJson = False) -> None:
     """List users."""

@@ -28,6 +28,10 @@ class Forbidden(Refused):
     pass
 
 
+class Throttled(Refused):
+    pass
+
+
 class Actor(Frozen):
     name: str
     role: Role

@@ -1,7 +1,7 @@
 """A request's user and the deployment, which is what every piece of application code takes."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Depends, Path, Request
@@ -19,10 +19,18 @@ class Caller:
 
     actor: Actor
     deployment: Deployment
+    token: str | None = field(default=None, repr=False)
 
     @property
     def store(self) -> Store:
         return self.deployment.store
+
+    async def is_revoked(self) -> bool:
+        """For a stream, which outlasts the check that let it begin."""
+        try:
+            return self.token is None or await authenticate(self.store, self.token) != self.actor
+        except Unauthenticated:
+            return True
 
     async def reveal(self, subject: str, **detail: JsonValue) -> None:
         """Comes before any read of row values."""
@@ -41,7 +49,7 @@ def _with_role(role: Role) -> Callable[..., Awaitable[Caller]]:
         deployment: Deployment = request.app.state.deployment
         actor = await authenticate(deployment.store, credentials.credentials)
         actor.require(role)
-        return Caller(actor, deployment)
+        return Caller(actor, deployment, credentials.credentials)
 
     return caller
 

@@ -8,13 +8,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from services.api.access import Forbidden, Unauthenticated
+from services.api.access import Forbidden, Throttled, Unauthenticated
 from shared.faults import is_transient
 from shared.frozen import Frozen
 from shared.problems import Conflict, NotFound, Problem, Refused
 
 log = structlog.get_logger()
-_STATUS = {Unauthenticated: 401, Forbidden: 403, NotFound: 404, Conflict: 409}
+_STATUS = {Unauthenticated: 401, Forbidden: 403, NotFound: 404, Conflict: 409, Throttled: 429}
 
 
 class ProblemDocument(Frozen):

@@ -11,6 +11,7 @@ from sqlalchemy.dialects.postgresql import insert
 from services.api.access import Actor, Role, digest
 from services.api.caller import Caller
 from services.api.paging import Page, Window, fetch_page
+from services.api.sign_in import shut_out
 from shared.control.tables import audit, tokens, users
 from shared.frozen import Frozen
 from shared.problems import Conflict, NotFound, Refused
@@ -49,6 +50,14 @@ class Token(Frozen):
 class NewToken(Token):
     token: str
     """Shown this once."""
+
+
+class AuditFilter(Window):
+    actor: str = ""
+    action: str = ""
+    """How it begins, such as `phi.` or `run.stop`."""
+    subject: str = ""
+    """How it begins, such as `pipelines/clinic`."""
 
 
 class AuditEntry(Frozen):
@@ -107,6 +116,8 @@ async def save_user(caller: Caller, name: str, permissions: Permissions) -> User
         )
         if (await transaction.execute(admins)).first() is None:
             raise Conflict("That would leave no active admin.")
+        if not permissions.active:
+            await shut_out(transaction, name)
         await transaction.audit(caller.actor.name, "user.save", f"users/{name}", **values)
     return User.model_validate(saved.one()._mapping)
 
@@ -153,6 +164,12 @@ async def revoke_token(caller: Caller, id: int) -> Token:
     return Token.model_validate(row._mapping)
 
 
-async def read_audit(caller: Caller, window: Window) -> Page[AuditEntry]:
+async def read_audit(caller: Caller, wanted: AuditFilter) -> Page[AuditEntry]:
     caller.actor.require(Role.ADMIN)
-    return await fetch_page(caller.store, select(audit).order_by(audit.c.id.desc()), AuditEntry, window)
+    statement = select(audit).order_by(audit.c.id.desc())
+    if wanted.actor:
+        statement = statement.where(audit.c.actor == wanted.actor)
+    for column, start in ((audit.c.action, wanted.action), (audit.c.subject, wanted.subject)):
+        if start:
+            statement = statement.where(column.startswith(start, autoescape=True))
+    return await fetch_page(caller.store, statement, AuditEntry, wanted)

@@ -1,12 +1,15 @@
 """Users, tokens and the audit log."""
 
-from fastapi import APIRouter
+from typing import Annotated
 
-from services.api import users
+from fastapi import APIRouter, Query
+
+from services.api import sign_in, users
 from services.api.access import Actor
 from services.api.caller import Admin, Id, Viewer
 from services.api.paging import Page, Paged
-from services.api.users import AuditEntry, NewToken, Permissions, Token, TokenRequest, User
+from services.api.sign_in import SignInLink
+from services.api.users import AuditEntry, AuditFilter, NewToken, Permissions, Token, TokenRequest, User
 
 router = APIRouter()
 
@@ -31,6 +34,12 @@ async def create_token(caller: Admin, name: str, wanted: TokenRequest) -> NewTok
     return await users.create_token(caller, name, wanted)
 
 
+@router.post("/users/{name}/sign-in-links", status_code=201)
+async def create_sign_in_link(caller: Admin, name: str) -> SignInLink:
+    """A link that signs the user in to the console, once."""
+    return await sign_in.create_link(caller, name)
+
+
 @router.get("/tokens")
 async def list_tokens(caller: Viewer, window: Paged) -> Page[Token]:
     return await users.list_tokens(caller, window)
@@ -42,5 +51,5 @@ async def revoke_token(caller: Viewer, id: Id) -> Token:
 
 
 @router.get("/audit")
-async def read_audit(caller: Admin, window: Paged) -> Page[AuditEntry]:
-    return await users.read_audit(caller, window)
+async def read_audit(caller: Admin, wanted: Annotated[AuditFilter, Query()]) -> Page[AuditEntry]:
+    return await users.read_audit(caller, wanted)
