@@ -1,0 +1,142 @@
+"""Finds a file's header among its first records, and fits the later ones to it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from shared.problems import Problem, Refused
+from shared.tabular.sheet import Layout, Record, Row
+
+SAMPLE = 100
+"""How many records are looked at."""
+_WHERE = "`header_line` says which line is the header"
+# A number other than a year, a date, or the start of a UUID.
+_VALUE = re.compile(r"(?!(19|20)\d\d$)[-+]?\d[\d.,/:TZ +-]*|[0-9a-f]{8}-[0-9a-f]{4}-.*")
+
+
+def filled(fields: Sequence[str]) -> int:
+    return sum(1 for each in fields if each.strip())
+
+
+def column_name(written: str) -> str:
+    return " ".join(written.replace("\ufeff", "").lower().split())
+
+
+def check_names(names: Sequence[str], path: str, line: int | None = None) -> None:
+    """Speaks of places and not of names, since a line that is mistaken for the header holds values."""
+    places: dict[str, int] = {}
+    for place, name in enumerate(names, 1):
+        if name and places.setdefault(name, place) != place:
+            raise Refused(Problem(f"columns {places[name]} and {place} have the same name", path, line))
+        if len(name.encode()) > 63:
+            message = f"the name of column {place} is longer than the 63 bytes that PostgreSQL allows"
+            raise Refused(Problem(message, path, line))
+
+
+def header_index(records: Sequence[Record]) -> int:
+    """Among records that are not blank. Above the header may stand lines of one field, or a block set apart."""
+    first = next((index for index, (_, fields) in enumerate(records) if filled(fields) > 1), 0)
+    for index in range(first + 1, min(len(records), first + 10)):
+        line, fields = records[index]
+        is_apart = line > records[index - 1][0] + 1 + sum(each.count("\n") for each in records[index - 1][1])
+        if is_apart and filled(fields) > max(_span(above) for _, above in records[:index]):
+            return first if _has_values(fields) else index
+    return first
+
+
+def _span(fields: Sequence[str]) -> int:
+    """From the first field that holds something to the last."""
+    places = [place for place, each in enumerate(fields) if each.strip()]
+    return places[-1] - places[0] + 1
+
+
+def _has_values(fields: Sequence[str]) -> bool:
+    return any(_VALUE.fullmatch(each.strip()) for each in fields)
+
+
+@dataclass(frozen=True)
+class Header:
+    path: str
+    line: int
+    written: list[str]
+    names: list[str]
+    """By place, up to the last column. A place that is not a column has an empty name."""
+    short_rows: bool
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def find(cls, sample: Sequence[Record], path: str, layout: Layout) -> "Header":
+        records = [record for record in sample if filled(record[1])]
+        if layout.header_line:
+            index = next((n for n, (line, _) in enumerate(records) if line == layout.header_line), None)
+            if index is None:
+                raise Refused(
+                    Problem("`header_line` names this line, which is empty", path, layout.header_line)
+                )
+        elif records:
+            index = header_index(records)
+            _refuse_doubt(records, index, path)
+        else:
+            raise Refused(Problem("the file is empty: it has no header", path, 1))
+        line, written = records[index]
+        names = [column_name(each) for each in written]
+        while not names[-1]:
+            names.pop()
+        if not names[0] and any(fields[0].strip() for _, fields in records[index + 1 :]):
+            names[0] = "column_1"  # the row labels of R and pandas
+        check_names(names, path, line)
+        return cls(path, line, written, names, layout.short_rows, Counter(title_lines=index))
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.names if name]
+
+    def fit(self, line: int, fields: list[str]) -> Row | None:
+        """None for a line that is not a row."""
+        width = len(self.names)
+        if not any(map(str.strip, fields)):
+            self.skipped["blank_rows"] += 1
+            return None
+        if width > 1 and fields[1:] == self.written[1:] and column_name(fields[0]) == self.names[0]:
+            self.skipped["repeated_headers"] += 1
+            return None
+        if len(fields) != width:
+            if filled(fields[width:]) or (len(fields) < width and not self.short_rows):
+                raise self._misfit(line, len(fields))
+            fields = (fields + [""] * width)[:width]
+        if all(self.names):
+            return [each or None for each in fields]
+        for place, name in enumerate(self.names):
+            if not name and fields[place].strip():
+                message = f"column {place + 1} has a value here, and no name on line {self.line}; {_WHERE}"
+                raise Refused(Problem(message, self.path, line))
+        return [each or None for name, each in zip(self.names, fields, strict=True) if name]
+
+    def _misfit(self, line: int, count: int) -> Refused:
+        width = len(self.names)
+        hint = (
+            "A value that holds the delimiter needs quotes"
+            if count > width
+            else "Remove it if it is a note or a total; `short_rows: true` lets rows end early"
+        )
+        message = f"this line has {count} field{'s' * (count != 1)} and the header has {width}. {hint}"
+        return Refused(Problem(f"{message}. If line {self.line} is a title, {_WHERE}", self.path, line))
+
+
+def _refuse_doubt(records: Sequence[Record], index: int, path: str) -> None:
+    line, fields = records[index]
+    if _has_values(fields):
+        message = f"this line should name the columns, but it holds a number or a date; {_WHERE}"
+        raise Refused(Problem(message, path, line))
+    first_line, first = records[0]
+    if index:
+        # "name" over "Doe, John" may as well be one column as a title over two.
+        is_close = len(first) == 1 and line == first_line + index
+        in_doubt = is_close and len(fields) == 2 and re.fullmatch(r"\w+", first[0])
+    else:
+        is_apart = len(records) > 1 and records[1][0] > line + 1
+        in_doubt = is_apart and filled(first) == 1 and " " in "".join(first).strip()
+    if in_doubt:
+        message = f"this line may be a title, or the name of the only column; {_WHERE}"
+        raise Refused(Problem(message, path, first_line))

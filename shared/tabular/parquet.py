@@ -1,0 +1,85 @@
+"""Parquet, a batch at a time, with each value as the text that PostgreSQL reads back exactly."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import pyarrow
+import pyarrow.parquet
+from pyarrow import types
+
+from shared.problems import Problem, Refused
+from shared.tabular.header import check_names, column_name
+from shared.tabular.sheet import Row, Sheet
+
+_TYPES = {
+    "bool": "boolean",
+    **dict.fromkeys(["int8", "uint8", "int16"], "smallint"),
+    **dict.fromkeys(["uint16", "int32"], "integer"),
+    **dict.fromkeys(["uint32", "int64"], "bigint"),
+    "uint64": "numeric(20,0)",
+    **dict.fromkeys(["halffloat", "float"], "real"),
+    "double": "double precision",
+    **dict.fromkeys(["date32", "date64"], "date"),
+    **dict.fromkeys(["time32", "time64"], "time without time zone"),
+    "duration": "interval",
+    **dict.fromkeys(["binary", "large_binary", "binary_view", "fixed_size_binary"], "bytea"),
+    "extension<arrow.uuid>": "uuid",
+    "extension<arrow.json>": "jsonb",
+}
+
+
+def read_parquet(stream: IO[bytes], path: str) -> Sheet:
+    with _refusing(path):
+        file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+    names = [column_name(name) or f"column_{place}" for place, name in enumerate(file.schema_arrow.names, 1)]
+    check_names(names, path)
+    kinds = [_type(each) for each in file.schema_arrow.types]
+
+    def rows() -> Iterator[tuple[int, Row]]:
+        with _refusing(path):
+            batches = file.iter_batches(batch_size=5000, use_threads=False)
+            each_row = (
+                row for batch in batches for row in zip(*map(_texts, batch.columns, kinds), strict=True)
+            )
+            yield from enumerate(map(list, each_row), 1)
+
+    return Sheet(names, rows(), types=dict(zip(names, kinds, strict=True)))
+
+
+@contextmanager
+def _refusing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and type(error) is not OSError:
+            raise  # from the stream, and not about its content
+        raise Refused(Problem("this is not a whole Parquet file", path)) from None
+
+
+def _type(kind: Any) -> str:
+    if types.is_dictionary(kind):
+        return _type(kind.value_type)
+    if types.is_decimal(kind):
+        return f"numeric({kind.precision},{kind.scale})"
+    if types.is_timestamp(kind):
+        return "timestamp with time zone" if kind.tz else "timestamp without time zone"
+    return "jsonb" if types.is_nested(kind) else _TYPES.get(str(kind).partition("[")[0], "text")
+
+
+def _texts(column: Any, kind: str) -> list[str | None]:
+    if types.is_nested(column.type):
+        return [None if each is None else json.dumps(each, default=_in_json) for each in column.to_pylist()]
+    if kind in ("bytea", "uuid"):
+        return [None if each is None else _in_json(each) for each in column.to_pylist()]
+    if kind == "interval":
+        counts = column.cast(pyarrow.duration("us"), safe=False).cast(pyarrow.int64()).to_pylist()
+        return [None if each is None else f"{each} microseconds" for each in counts]
+    if kind == "timestamp with time zone":
+        column = column.cast(pyarrow.timestamp(column.type.unit, "UTC"))
+    return list(column.cast(pyarrow.large_string()).to_pylist())
+
+
+def _in_json(value: object) -> str:
+    return rf"\x{value.hex()}" if isinstance(value, bytes) else str(value)
