@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -12,7 +13,7 @@ from shared.definitions.settings import PipelineSettings
 from shared.definitions.stages import STAGES
 from shared.definitions.task import Schedule, Task, TaskSettings, digest_of
 from shared.definitions.values import ConnectionName, Cron, Identifier, Identifiers, Zone
-from shared.problems import Problem, Refused
+from shared.problems import Problem, Refused, did_you_mean
 
 _RESERVED = {
     *(stage.schema for stage in STAGES.values()),
@@ -44,6 +45,14 @@ class ColumnPlan(Definition):
         return {"type": value} if isinstance(value, str) else value
 
 
+class Parent(Definition):
+    """The table through which a table that has no `patient_key` belongs to a patient."""
+
+    table: Identifier
+    on: Identifiers = Field(min_length=1)
+    """This table's columns that hold the parent's `key`, in that key's order."""
+
+
 class TablePlan(Definition):
     file: str | None = None
     """A pattern below the connection's folder. The default is the file of the table's name."""
@@ -53,6 +62,7 @@ class TablePlan(Definition):
     """An absent optional table is empty, with its declared columns."""
     key: Identifiers = ()
     patient_key: Identifier | None = None
+    parent: Parent | None = None
     date_column: Identifier | None = None
     reference: bool = False
     """True for a table that is about no patient, such as providers."""
@@ -67,6 +77,31 @@ class AcquisitionPlan(TaskSettings):
     """The zone of the schedule."""
     tables: dict[Identifier, Annotated[TablePlan, BeforeValidator(lambda value: value or {})]] | None = None
     """Left out: every table, or every file."""
+
+    def table(self, name: str) -> TablePlan:
+        """The settings of a table that the plan copies: its own, or those of the first pattern that fits it."""
+        tables = self.tables or {}
+        fitting = (each for pattern, each in tables.items() if fnmatchcase(name.lower(), pattern.lower()))
+        return tables.get(name) or next(fitting, TablePlan())
+
+    @model_validator(mode="after")
+    def _parents_lead_somewhere(self) -> "AcquisitionPlan":
+        tables = self.tables or {}
+        for name, table in tables.items():
+            seen = [name]
+            while parent := table.parent:
+                if parent.table not in tables:
+                    hint = did_you_mean(parent.table, tables)
+                    raise ValueError(f'the parent of {seen[-1]}, "{parent.table}", is not in `tables`.{hint}')
+                if parent.table in seen:
+                    raise ValueError(f"these parents form a cycle: {' -> '.join([*seen, parent.table])}")
+                table = tables[parent.table]
+                if len(table.key) != len(parent.on):
+                    raise ValueError(
+                        f"{parent.table} needs a `key` with as many columns as `on` in {seen[-1]}"
+                    )
+                seen.append(parent.table)
+        return self
 
 
 def read_plans(folder: Folder, pipeline: PipelineSettings) -> list[Task]:

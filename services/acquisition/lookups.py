@@ -1,0 +1,21 @@
+"""Loads a lookup from the pipeline's own files."""
+
+import asyncio
+import io
+
+from shared.runs.outcome import Outcome
+from shared.tabular.reader import read_sheet
+from shared.warehouse.build import Build
+from shared.warehouse.staging import Staging
+
+
+async def load_lookup(build: Build) -> Outcome:
+    job = build.job
+    (name,), path = job.task.produces, job.task.path
+    sheet = await asyncio.to_thread(read_sheet, io.BytesIO(job.pipeline.files[path]), path)
+    rows = await asyncio.to_thread(lambda: [row for _, row in sheet.rows])
+    staging = await Staging.create(job)
+    async with staging.loading(name, dict.fromkeys(sheet.header, "text")) as target:
+        await target.copy_records_to_table(staging.table(name), schema_name=staging.schema, records=rows)
+    build.add(name, len(rows), staging.relation(name))
+    return Outcome(rows=len(rows))
