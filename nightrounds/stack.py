@@ -120,12 +120,14 @@ class Stack:
         self.postgres.ensure_role(OWNER, f"createdb createrole in role {ANALYST}")
         self.postgres.ensure_database(CONTROL_STORE, OWNER)
 
-    def start_services(self) -> None:
-        for name, daemon in self.services.items():
+    def start_services(self, only: Sequence[str] = ()) -> None:
+        daemons = [self.services[name] for name in only or self.services]
+        for daemon in daemons:
             if daemon.process is None:
-                self.serve(daemon, [name])
-        self.services["api"].wait_until(lambda: is_listening(self.memory.port("api")))
-        for daemon in self.services.values():
+                self.serve(daemon, [daemon.name])
+        if self.services["api"] in daemons:
+            self.services["api"].wait_until(lambda: is_listening(self.memory.port("api")))
+        for daemon in daemons:
             if daemon.process is None:
                 raise daemon.failure()
 
