@@ -1,0 +1,101 @@
+"""What OMOP tasks report, each under its key in a task's `details`. Counts and names, never a row's value."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import JsonValue
+
+from shared.frozen import Frozen
+
+
+class Report(Frozen):
+    key: ClassVar[str]
+
+    @property
+    def details(self) -> dict[str, JsonValue]:
+        return {self.key: self.model_dump(mode="json")}
+
+    @classmethod
+    def within(cls, details: dict[str, JsonValue]) -> Self | None:
+        return cls.model_validate(details[cls.key]) if cls.key in details else None
+
+
+class Verdict(Frozen):
+    table: str
+    verdict: Literal["loaded", "error", "missing"]
+    rows: int = 0
+    excused: bool = False
+    """True for a missing table whose only sources are optional and absent."""
+
+
+class ArrowCount(Frozen):
+    """`read + added = filtered + rejected + written`."""
+
+    source: str | None
+    """None for a constant row."""
+    target: str
+    read: int = 0
+    filtered: int = 0
+    rejected: int = 0
+    written: int = 0
+    added: int = 0
+    """The further rows of codes that have several targets."""
+    unmapped: int = 0
+    """Written rows in which a code got concept 0."""
+    reasons: dict[str, int] = {}
+    """Rejected rows, by reason."""
+    tables: dict[str, int] = {}
+    """Written rows, by CDM table."""
+
+
+class StepReport(Report):
+    key = "omop"
+    verdicts: list[Verdict]
+    arrows: list[ArrowCount]
+
+
+class CheckResult(Frozen):
+    check: str
+    """Its name in OHDSI's DataQualityDashboard."""
+    table: str
+    field: str | None = None
+    violations: int
+    rows: int
+    """Out of how many."""
+    blocking: bool
+
+    def __str__(self) -> str:
+        place = ".".join(filter(None, [self.table, self.field]))
+        return f"{self.check} on {place} ({self.violations:,} of {self.rows:,})"
+
+
+class QualityReport(Report):
+    key = "quality"
+    ran: dict[str, int]
+    """How many checks of each name."""
+    findings: list[CheckResult]
+    """Those that found something, the blocking ones first."""
+    tables: dict[str, int]
+    """Rows, by CDM table."""
+
+
+class MovedMapping(Frozen):
+    vocabulary: str
+    code: str
+    """A code of the old or the new vocabulary, so never free text from a source."""
+    before: list[int]
+    after: list[int]
+    domains_before: list[str]
+    domains_after: list[str]
+    rows: int
+    """How many rows of the published CDM looked it up."""
+
+
+class VocabularyReport(Report):
+    key = "vocabulary"
+    version: str | None
+    previous_version: str | None = None
+    unchanged: bool = False
+    moved_codes: int = 0
+    moved_rows: int = 0
+    moved: list[MovedMapping] = []
+    """Those with the most rows."""
