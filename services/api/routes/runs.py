@@ -100,6 +100,8 @@ async def follow_run(
     async def stream() -> AsyncIterator[str]:
         last_sent = 0.0
         async for batch in feed.follow(id, last_event_id):
+            if await caller.is_revoked():
+                return
             if batch or time.monotonic() - last_sent > _KEEP_ALIVE_SECONDS:
                 last_sent = time.monotonic()
                 yield "".join(f"id: {event.id}\ndata: {event.body}\n\n" for event in batch) or ":\n\n"
