@@ -18,7 +18,7 @@ from nightrounds.demo.source import fill_source
 from nightrounds.output import say, table
 from nightrounds.progress import summary
 from nightrounds.stack import Stack
-from nightrounds.status import reader_url
+from nightrounds.status import reader_url, sign_in_link
 from nightrounds.templates import write_example
 from shared.definitions.settings import PipelineSettings
 from shared.problems import Refused
@@ -94,7 +94,8 @@ def _percent(rate: float | None) -> str:
 
 def _where_next(scene: Scene, keep: bool) -> list[str]:
     if keep:
-        heading = "The stack is still up. Next:"
+        link = scene.results["sign_in_url"] = sign_in_link(scene.stack)
+        heading = f"The stack is still up. Sign in to the console (this link works once): {link}\nNext:"
         steps = [
             (f"nightrounds run {scene.folder}", "after you edit its SQL"),
             ("nightrounds status --json", "a URL for psql, the API's token, and the mail folder"),
