@@ -1,8 +1,10 @@
 """The acquisition service."""
 
+from services.acquisition.lookups import load_lookup
 from services.acquisition.plans import acquire
 from shared.connections import find_connection
 from shared.definitions.acquisition import AcquisitionPlan
+from shared.definitions.lookups import Lookup
 from shared.runs.outcome import Outcome
 from shared.worker.deployment import Deployment
 from shared.worker.jobs import open_job, run_job
@@ -12,6 +14,8 @@ from shared.worker.runtime import Assignment, work
 
 async def _acquire(assignment: Assignment) -> Outcome:
     job = await open_job(assignment)
+    if isinstance(job.task.settings, Lookup):
+        return await run_job(job, load_lookup)
     plan = job.task.settings_as(AcquisitionPlan)
     connection = find_connection(assignment.deployment.settings.connections_file, plan.connection)
     return await run_job(job, lambda build: acquire(build, connection))

@@ -9,6 +9,7 @@ import networkx
 from shared.definitions.acquisition import read_plans
 from shared.definitions.folder import Files, Folder
 from shared.definitions.limits import MAX_TASKS
+from shared.definitions.lookups import read_lookups
 from shared.definitions.queries import read_queries
 from shared.definitions.settings import PipelineSettings
 from shared.definitions.stages import RANK
@@ -16,7 +17,11 @@ from shared.definitions.task import Task, digest_of
 from shared.definitions.wiring import Owners, wire
 from shared.problems import Problem, Refused
 
-_TASK_READERS: tuple[Callable[[Folder, PipelineSettings], list[Task]], ...] = (read_plans, read_queries)
+_TASK_READERS: tuple[Callable[[Folder, PipelineSettings], list[Task]], ...] = (
+    read_plans,
+    read_lookups,
+    read_queries,
+)
 
 
 @dataclass(frozen=True)
