@@ -64,8 +64,8 @@ def read_delimited(stream: IO[bytes], path: str, encoding: str, layout: Layout) 
 def _reader(lines: Iterable[str], delimiter: str, layout: Layout, **options: Any) -> Any:
     if layout.backslash_escapes:
         lines = (_ESCAPED.sub(lambda found: found[1].replace('"', '""'), line) for line in lines)
-    quoting = csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, quoting=quoting, **options)
+    options["quoting"] = csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=delimiter, **options)
 
 
 def _sample(opening: str, delimiter: str, layout: Layout, spaced: bool = False) -> list[Record]:

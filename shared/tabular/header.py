@@ -133,7 +133,7 @@ def _refuse_doubt(records: Sequence[Record], index: int, path: str) -> None:
     if index:
         # "name" over "Doe, John" may as well be one column as a title over two.
         is_close = len(first) == 1 and line == first_line + index
-        in_doubt = is_close and len(fields) == 2 and re.fullmatch(r"\w+", first[0])
+        in_doubt = is_close and len(fields) == 2 and first[0].isidentifier()
     else:
         is_apart = len(records) > 1 and records[1][0] > line + 1
         in_doubt = is_apart and filled(first) == 1 and " " in "".join(first).strip()

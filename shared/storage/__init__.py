@@ -1,0 +1,1 @@
+"""Files in a folder or a Cloud Storage bucket, behind one interface."""

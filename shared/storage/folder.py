@@ -1,0 +1,83 @@
+"""A folder on this machine, or mounted on it."""
+
+import filecmp
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
+
+from shared.problems import NotFound, Refused
+from shared.storage.base import Entry, check_path, occupied
+
+_UNFINISHED = ".nightrounds-part"
+
+
+class FolderStorage:
+    def __init__(self, name: str, root: Path) -> None:
+        if not root.is_dir():
+            raise NotFound(f'The folder of the connection "{name}" does not exist.')
+        self._name, self._root = name, root.resolve()
+
+    def list(self, folder: str = "", *, deep: bool = True) -> list[Entry]:
+        with self._explaining(folder or "The folder"):
+            top = self._locate(folder) if folder else self._root
+            return (
+                sorted(self._entries(top, folder, deep), key=lambda entry: entry.path) if top.is_dir() else []
+            )
+
+    def _entries(self, folder: Path, prefix: str, deep: bool) -> Iterator[Entry]:
+        for path in folder.iterdir():
+            name = f"{prefix}/{path.name}" if prefix else path.name
+            if path.is_file() and path.suffix != _UNFINISHED:
+                status = path.stat()
+                yield Entry(name, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
+            elif deep and path.is_dir() and not path.is_symlink():
+                yield from self._entries(path, name, deep)
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[IO[bytes]]:
+        with self._explaining(path):
+            stream = self._locate(path).open("rb")
+        with stream:
+            yield stream
+
+    def create(self, path: str, source: Path) -> bool:
+        with source.open("rb") as content, self._explaining(path):
+            target = self._locate(path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft = target.with_name(f".{secrets.token_hex(8)}{_UNFINISHED}")
+            try:
+                with draft.open("xb") as copy:
+                    shutil.copyfileobj(content, copy)
+                    copy.flush()
+                    os.fsync(copy.fileno())
+                target.hardlink_to(draft)  # unlike a rename, this never replaces a file
+            except FileExistsError:
+                if not filecmp.cmp(draft, target, shallow=False):
+                    raise occupied(path) from None
+                return False
+            finally:
+                draft.unlink(missing_ok=True)
+        return True
+
+    def delete(self, path: str) -> None:
+        with self._explaining(path):
+            self._locate(path).unlink(missing_ok=True)
+
+    def _locate(self, path: str) -> Path:
+        located = self._root / check_path(path)
+        if not located.resolve().is_relative_to(self._root):
+            raise Refused(f'{path} is a link that leads out of the connection "{self._name}".')
+        return located
+
+    @contextmanager
+    def _explaining(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            kind = NotFound if isinstance(error, FileNotFoundError) else Refused
+            raise kind(f'{path}, in the connection "{self._name}": {error.strerror}.') from None
