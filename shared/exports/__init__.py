@@ -1,0 +1,1 @@
+"""What a study export is, as plain data: its tables, its plan and its report."""

@@ -1,0 +1,45 @@
+"""The research tables: what each one's query must return, and the types that a package has."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Type(StrEnum):
+    TEXT = "text"
+    INTEGER = "integer"
+    NUMBER = "number"
+    BOOLEAN = "boolean"
+    DATE = "date"
+    TIMESTAMP = "timestamp"
+    TIMESTAMPTZ = "timestamptz"
+    ID = "id"
+    """Text that names something in the source, and so becomes a pseudonym."""
+
+    @property
+    def is_temporal(self) -> bool:
+        return self in (Type.DATE, Type.TIMESTAMP, Type.TIMESTAMPTZ)
+
+
+@dataclass(frozen=True)
+class Contract:
+    """A query may return any other columns beside these."""
+
+    needs: tuple[str, ...]
+    required: tuple[str, ...]
+    """Those that may never be NULL."""
+
+
+_MENTIONS = Contract(("person_id", "code", "date"), ("person_id", "code"))
+CONTRACTS = {
+    "person": Contract(("person_id",), ("person_id",)),
+    "condition": _MENTIONS,
+    "drug": _MENTIONS,
+    "measurement": Contract(("person_id", "code", "date", "value"), _MENTIONS.required),
+    "procedure": _MENTIONS,
+    "imaging": Contract(
+        ("person_id", "study_id", "series_id", "date", "modality", "body_site"),
+        ("person_id", "study_id", "series_id"),
+    ),
+}
+ID_COLUMNS = ("person_id", "visit_id", "study_id", "series_id", "accession_id")
+IMAGING_SHEETS = ("imaging_study", "imaging_series")
