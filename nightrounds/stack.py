@@ -31,6 +31,15 @@ def service_names() -> list[str]:
     return [module.name for module in pkgutil.iter_modules(spec.submodule_search_locations if spec else [])]
 
 
+def private_environment() -> dict[str, str]:
+    """This process's, less whatever points at a deployment of the user's."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("NIGHTROUNDS_") or name == "NIGHTROUNDS_CACHE"
+    }
+
+
 class Stack:
     def __init__(
         self,

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from nightrounds.stack import ANALYST, CONTROL_STORE, OWNER, Stack
+from nightrounds.stack import ANALYST, CONTROL_STORE, OWNER, Stack, private_environment
 from tests.harness import Database, Project
 
 settings.register_profile(
@@ -33,18 +33,9 @@ def pytest_addoption(parser):
     )
 
 
-def clean_environment():
-    """Whatever deployment the developer's shell points at, the tests never reach it."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("NIGHTROUNDS_") or name == "NIGHTROUNDS_CACHE"
-    }
-
-
 @pytest.fixture(scope="session", autouse=True)
 def _no_outside_deployment(tmp_path_factory):
-    environment = clean_environment()
+    environment = private_environment()
     with pytest.MonkeyPatch.context() as patch:
         for name in os.environ.keys() - environment.keys():
             patch.delenv(name)
@@ -56,7 +47,7 @@ def _no_outside_deployment(tmp_path_factory):
 def servers(request, tmp_path_factory):
     """The stack, with its servers up and no service started."""
     kept = request.config.getoption("--keep-servers")
-    stack = Stack(Path(kept or tmp_path_factory.mktemp("home")), clean_environment() | QUICK, UNSYNCED)
+    stack = Stack(Path(kept or tmp_path_factory.mktemp("home")), private_environment() | QUICK, UNSYNCED)
     try:
         if kept:
             _forget_earlier_sessions(stack)
@@ -123,7 +114,7 @@ def own_stack(servers, tmp_path):
         "NIGHTROUNDS_AMQP_URL": servers.rabbitmq.url + name,
         "NIGHTROUNDS_WAREHOUSE_READER": ANALYST,
     }
-    stack = Stack(tmp_path / "home", clean_environment() | QUICK | given)
+    stack = Stack(tmp_path / "home", private_environment() | QUICK | given)
     stack.start_servers()
     own_postgres, stack.postgres = stack.postgres, servers.postgres
     yield stack

@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib
-import os
 import pkgutil
 import tempfile
 from collections.abc import Iterator
@@ -17,9 +16,10 @@ from nightrounds.demo.scene import PIPELINE, Overlay, Scene
 from nightrounds.demo.source import fill_source
 from nightrounds.output import say, table
 from nightrounds.progress import summary
-from nightrounds.stack import Stack
+from nightrounds.stack import Stack, private_environment
 from nightrounds.status import reader_url, sign_in_link
 from nightrounds.templates import write_example
+from shared.connections import read_connections
 from shared.definitions.settings import PipelineSettings
 from shared.problems import Refused
 from shared.settings import Settings
@@ -66,21 +66,22 @@ def _overlays() -> list[Overlay]:
 def _demo_stack(keep: bool) -> Iterator[Stack]:
     """The demo never touches a server, a connection or a pipeline of the user's."""
     home = Settings().home if keep else Path(tempfile.mkdtemp(prefix="nightrounds-demo-"))
-    if keep and any((home / name).exists() for name in ("connections.yml", "stack.env", "postgres/cluster")):
-        raise Refused(f"{home} is in use. To keep a demo, set NIGHTROUNDS_HOME to a new folder.")
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("NIGHTROUNDS_") or name == "NIGHTROUNDS_CACHE"
-    }
-    stack, kept = Stack(home, environment), False
+    stack, kept = Stack(home, private_environment()), False
+    in_use = f"{home} is in use. To keep a demo, set NIGHTROUNDS_HOME to a new folder."
+    if read_connections(stack.settings.connections_file):
+        raise Refused(in_use)
+    was_up = stack.is_up
     try:
         stack.up()
+        if Client(stack.settings).get("/pipelines")["items"]:
+            raise Refused(in_use)
         yield stack
         kept = keep
     finally:
-        if not kept:
-            stack.down() if keep else stack.destroy()
+        if not keep:
+            stack.destroy()
+        elif not (kept or was_up):
+            stack.down()
 
 
 async def _rates(stack: Stack) -> list[dict[str, Any]]:

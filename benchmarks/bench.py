@@ -1,0 +1,105 @@
+"""What the benchmarks share. Each module has `measure(project, scale)`, which yields its figures."""
+
+import argparse
+import os
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from nightrounds.output import say, table
+from nightrounds.stack import Stack, private_environment
+from tests.harness import Project
+
+
+@dataclass(frozen=True)
+class Figure:
+    work: str
+    ours: float
+    baseline: str = ""
+    theirs: float | None = None
+    """With none, `ours` itself is held to the bound."""
+    at_most: float | None = None
+    """The bound on ours / theirs."""
+    times_faster: float | None = None
+    """Or the least that theirs / ours should be."""
+    unit: str = "s"
+
+    def cells(self) -> list[str]:
+        if self.theirs is None:
+            result, goal, holds = "", f"at most {self.at_most:g} {self.unit}", self.ours <= self.at_most
+        elif self.times_faster:
+            ratio = self.theirs / self.ours
+            result, goal, holds = (
+                f"{ratio:.1f}x faster",
+                f"{self.times_faster:g}x faster",
+                ratio >= self.times_faster,
+            )
+        else:
+            ratio = self.ours / self.theirs
+            result, goal, holds = f"{ratio:.2f}x", f"at most {self.at_most:g}x", ratio <= self.at_most
+        theirs = "" if self.theirs is None else f"{self.baseline}: {self.theirs:.2f} {self.unit}"
+        return [
+            self.work,
+            f"{self.ours:.2f} {self.unit}",
+            theirs,
+            result,
+            goal,
+            "holds" if holds else "MISSED",
+        ]
+
+
+Measure = Callable[[Project, float], Iterable[Figure]]
+
+
+def seconds(action: Callable[[], object], repeats: int = 1) -> float:
+    """The median wall-clock time."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+@contextmanager
+def peak_megabytes(process: psutil.Process) -> Iterator[list[float]]:
+    """A list whose one item is the most resident memory that the process has had inside the block."""
+    peak, done = [0.0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            peak[0] = max(peak[0], process.memory_info().rss / 1e6)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        watcher.join()
+
+
+def main(*measures: Measure) -> None:
+    """Each gets a new stack with the default settings, and so a PostgreSQL that syncs to disk."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--scale", type=float, default=1, help="the share of the full size to run at")
+    scale, figures = parser.parse_args().scale, []
+    for measure in measures:
+        with tempfile.TemporaryDirectory(prefix="nightrounds-bench-") as folder:
+            stack = Stack(Path(folder, "home"), private_environment())
+            try:
+                stack.up()
+                for figure in measure(Project(stack, Path(folder)), scale):
+                    figures.append(figure.cells())
+                    say("  ".join(figures[-1]))
+            finally:
+                stack.destroy()
+    header = ["work", "ours", "baseline", "result", "goal", ""]
+    say("", f"At scale {scale:g}, on {os.cpu_count()} cores:", *table(header, figures))
