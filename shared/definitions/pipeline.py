@@ -13,7 +13,9 @@ from shared.definitions.lookups import read_lookups
 from shared.definitions.queries import read_queries
 from shared.definitions.settings import PipelineSettings
 from shared.definitions.stages import RANK
+from shared.definitions.subsamples import Subsample, read_subsamples
 from shared.definitions.task import Task, digest_of
+from shared.definitions.unit_tests import UnitTest, read_unit_tests
 from shared.definitions.wiring import Owners, wire
 from shared.problems import Problem, Refused
 
@@ -32,6 +34,8 @@ class Pipeline:
     """By id, in an order in which they could run."""
     owners: Owners
     graph: "networkx.DiGraph[str]"
+    subsamples: Mapping[str, Subsample]
+    unit_tests: Mapping[str, UnitTest]
 
     @property
     def name(self) -> str:
@@ -64,10 +68,11 @@ def load_pipeline(files: Files) -> Pipeline:
         other = tasks.setdefault(task.id, task)
         if other is not task:
             folder.problems.append(task.problem(f"{other.path} also defines {task.id}"))
+    subsamples, unit_tests = read_subsamples(folder), read_unit_tests(folder)
     folder.finish()
     if len(tasks) > MAX_TASKS:
         raise Refused(f"A pipeline may have at most {MAX_TASKS:,} tasks.")
     owners = Owners(tasks.values())
     graph = wire(tasks, owners)
     order = networkx.lexicographical_topological_sort(graph, key=lambda id: RANK[tasks[id].stage])
-    return Pipeline(settings, files, {id: tasks[id] for id in order}, owners, graph)
+    return Pipeline(settings, files, {id: tasks[id] for id in order}, owners, graph, subsamples, unit_tests)

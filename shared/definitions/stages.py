@@ -28,6 +28,7 @@ PIPELINE_STAGES = (
     Stage("care_gaps", "transform", "care_gaps"),
     Stage("risk_models", "transform", "risk_models"),
     Stage("measures", "transform", "measures"),
+    Stage("tests", "transform"),
     Stage("canaries", "transform", cancels_later_stages=True),
     Stage("publish", "transform", cancels_later_stages=True, commits=True),
     Stage("alerts", "alerts"),

@@ -3,7 +3,7 @@
 import json
 import uuid
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from shared.frozen import Frozen
 from shared.runs.states import Reason, RunState, TaskState
@@ -102,6 +102,31 @@ class PipelineEvent(Event):
     names = ("saved",)
 
     revision: int
+
+
+class CanaryEvent(Event):
+    """A subsample was frozen or regenerated, or a finding was opened or accepted. DETAIL is the subsample."""
+
+    family = "canary"
+    names = ("variance", "accepted", "frozen", "regenerated")
+
+    what: Literal["variance", "accepted", "frozen", "regenerated"]
+    subsample: str
+    generation: int
+    finding: int | None = None
+    table: str | None = None
+    cause: str | None = None
+    added: int | None = None
+    removed: int | None = None
+    changed: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.what
+
+    @property
+    def detail(self) -> str:
+        return self.subsample
 
 
 def event_types() -> dict[str, type[Event]]:

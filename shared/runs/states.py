@@ -65,6 +65,7 @@ class Reason(StrEnum):
     TIMEOUT = "timeout", "It ran past its time-out."
     CONTRACT = "contract", "The result breaks its stage's contract."
     CHECK_FAILED = "check_failed", "A check failed."
+    TEST_FAILED = "test_failed", "The rows are not those that the test expects."
     MISSING_INPUT = "missing_input", "A table that it reads does not exist."
     HIDDEN_DEPENDENCY = "hidden_dependency", "It read a published table through a view or a function."
     BAD_SOURCE = "bad_source", "The source cannot be read as the plan describes it."
