@@ -1,6 +1,7 @@
 """A pipeline's files, and each file's earlier versions."""
 
 import asyncio
+from collections.abc import Mapping
 from datetime import datetime
 
 from sqlalchemy import delete, exists, func, select, update
@@ -92,11 +93,10 @@ async def download_all(caller: Caller, name: str) -> tuple[int, Files]:
     return revision, files
 
 
-async def restore(caller: Caller, name: str, path: str, version: int) -> Saved:
+async def restore(caller: Caller, name: str, path: str, version: int, seen: Mapping[str, int] = {}) -> Saved:
     """Saves the old content as the newest version."""
-    return await edit(
-        caller, name, {path: await _content(caller, await find_version(caller, name, path, version))}, {}
-    )
+    content = await _content(caller, await find_version(caller, name, path, version))
+    return await edit(caller, name, {path: content}, seen)
 
 
 async def delete_version(caller: Caller, name: str, path: str, version: int) -> None:
