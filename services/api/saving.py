@@ -135,6 +135,8 @@ async def _save(
             return Saved(pipeline=name, revision=head)
     revision = await _write_revision(transaction, caller, pipeline, origin)
     touched = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+    if pipeline.studies.any_identified(touched):
+        caller.actor.require(Role.ADMIN)
     versions = await _latest_versions(transaction, name, touched)
     rows = [
         {

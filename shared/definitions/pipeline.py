@@ -13,6 +13,7 @@ from shared.definitions.lookups import read_lookups
 from shared.definitions.queries import read_queries
 from shared.definitions.settings import PipelineSettings
 from shared.definitions.stages import RANK
+from shared.definitions.studies import Studies, read_studies
 from shared.definitions.subsamples import Subsample, read_subsamples
 from shared.definitions.task import Task, digest_of
 from shared.definitions.unit_tests import UnitTest, read_unit_tests
@@ -36,6 +37,7 @@ class Pipeline:
     graph: "networkx.DiGraph[str]"
     subsamples: Mapping[str, Subsample]
     unit_tests: Mapping[str, UnitTest]
+    studies: Studies
 
     @property
     def name(self) -> str:
@@ -69,10 +71,13 @@ def load_pipeline(files: Files) -> Pipeline:
         if other is not task:
             folder.problems.append(task.problem(f"{other.path} also defines {task.id}"))
     subsamples, unit_tests = read_subsamples(folder), read_unit_tests(folder)
+    studies = read_studies(folder, files, tasks)
     folder.finish()
     if len(tasks) > MAX_TASKS:
         raise Refused(f"A pipeline may have at most {MAX_TASKS:,} tasks.")
     owners = Owners(tasks.values())
     graph = wire(tasks, owners)
     order = networkx.lexicographical_topological_sort(graph, key=lambda id: RANK[tasks[id].stage])
-    return Pipeline(settings, files, {id: tasks[id] for id in order}, owners, graph, subsamples, unit_tests)
+    return Pipeline(
+        settings, files, {id: tasks[id] for id in order}, owners, graph, subsamples, unit_tests, studies
+    )

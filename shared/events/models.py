@@ -129,6 +129,22 @@ class CanaryEvent(Event):
         return self.subsample
 
 
+class ExportEvent(Event):
+    """A study's package is whole in its recipient's bucket or folder. DETAIL is the study."""
+
+    family = "export"
+    names = ("delivered",)
+
+    run: int
+    study: str
+    bucket: str
+    key: str
+
+    @property
+    def detail(self) -> str:
+        return self.study
+
+
 def event_types() -> dict[str, type[Event]]:
     return {model.family: model for model in Event.__subclasses__()}
 
