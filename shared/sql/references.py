@@ -16,6 +16,7 @@ _ENDS_FROM = {
     *("union", "intersect", "except", "returning", "into", "values"),
 }
 _TABLE_IS_NO_QUERY_AFTER = {"create", "temp", "temporary", "unlogged", "drop", "alter", "truncate", "returns"}
+_ROWTYPE = ("%", "rowtype")
 _VALUES_WITHOUT_PARENTHESES = {
     "current_date",
     "current_time",
@@ -42,6 +43,17 @@ class Parameter:
     end: int
 
 
+@dataclass(frozen=True)
+class Call:
+    """A name that a bracket follows. Whether it is a function of the pipeline's is decided later."""
+
+    name: str
+    """As it is written: `age_on`, or `util.age_on`."""
+    start: int
+    bare_start: int
+    """Where the name begins after its schema."""
+
+
 @dataclass
 class _Level:
     """What is known inside one pair of brackets."""
@@ -51,6 +63,8 @@ class _Level:
     in_query: bool = False
     in_from: bool = False
     wants_table: bool = False
+    takes_using: bool = False
+    """True in DELETE and MERGE, where USING leads to tables."""
 
 
 def find_references(tokens: Sequence[Token], local: Collection[str] = ()) -> list[Reference]:
@@ -62,7 +76,7 @@ def find_references(tokens: Sequence[Token], local: Collection[str] = ()) -> lis
     while index < len(tokens):
         level, token = levels[-1], tokens[index]
         wanted, level.wants_table = level.wants_table, False
-        last = _end_of_name(padded, index)
+        last = end_of_name(padded, index)
         names = tokens[index : last + 1 : 2]
         if token.bare in ("(", "["):
             levels.append(_Level(in_from=wanted, wants_table=wanted))
@@ -72,7 +86,7 @@ def find_references(tokens: Sequence[Token], local: Collection[str] = ()) -> lis
             levels = [_Level()]
         elif last == index and _follow_keyword(padded, index, level, wanted):
             pass
-        elif wanted and token.is_name and padded[last + 1].bare != "(":
+        elif (wanted and token.is_name and padded[last + 1].bare != "(") or _is_row_type(padded, index, last):
             if len(names) > 1:
                 found.append(Reference(names[-2].value, names[-1].value, token.start, names[-1].end))
             elif token.value not in local and not _is_cte(levels, token.value, index):
@@ -83,11 +97,19 @@ def find_references(tokens: Sequence[Token], local: Collection[str] = ()) -> lis
     return found
 
 
+def _is_row_type(tokens: Sequence[Token], first: int, last: int) -> bool:
+    """`setof rdm.patients`, or `rdm.patients%rowtype`."""
+    is_marked = (
+        tokens[first - 1].bare == "setof" or (tokens[last + 1].bare, tokens[last + 2].bare) == _ROWTYPE
+    )
+    return is_marked and last == first + 2
+
+
 def _is_cte(levels: list[_Level], name: str, index: int) -> bool:
     return any(name in level.ctes and level.ctes[name] <= index for level in levels)
 
 
-def _end_of_name(tokens: Sequence[Token], index: int) -> int:
+def end_of_name(tokens: Sequence[Token], index: int) -> int:
     while tokens[index].is_name and tokens[index + 1].bare == ".":
         if not (tokens[index + 2].is_name or tokens[index + 2].bare == "*"):
             break
@@ -101,7 +123,14 @@ def _follow_keyword(tokens: Sequence[Token], index: int, level: _Level, wanted: 
     if before == "." or (before == "as" and word not in ("select", "with", "table")):
         return False  # a field or a label, which may be any word
     if word in _STARTS_QUERY and (word == "select" or not wanted):
-        level.in_query, level.in_from = True, False
+        level.in_query, level.in_from, level.takes_using = True, False, word == "delete"
+    elif word == "merge" and tokens[index + 1].bare == "into":
+        level.takes_using = True
+    elif word == "using" and level.takes_using:
+        level.in_from = level.wants_table = True
+        level.takes_using = False
+    elif word == "like" and before in ("(", ","):
+        level.wants_table = tokens[index + 1].is_name  # create temp table t (like rdm.patients)
     elif word == "from":
         is_comparison = before == "distinct" and tokens[index - 2].bare in ("is", "not")
         if level.in_query and not is_comparison and not level.in_from:
@@ -129,12 +158,12 @@ def _common_tables(tokens: Sequence[Token], index: int) -> Iterator[tuple[str, i
     index += recursive
     while tokens[index].is_name:
         name = tokens[index].value
-        index = _after_brackets(tokens, index + 1)
+        index = after_brackets(tokens, index + 1)
         if tokens[index].bare != "as":
             return  # WITH ORDINALITY, WITH TIME ZONE
         while tokens[index].bare in ("as", "not", "materialized"):
             index += 1
-        index = _after_brackets(tokens, index)
+        index = after_brackets(tokens, index)
         yield name, 0 if recursive else index
         for clause, last_word in (("search", "set"), ("cycle", "using")):
             if tokens[index].bare == clause:
@@ -144,7 +173,7 @@ def _common_tables(tokens: Sequence[Token], index: int) -> Iterator[tuple[str, i
         index += 1
 
 
-def _after_brackets(tokens: Sequence[Token], index: int) -> int:
+def after_brackets(tokens: Sequence[Token], index: int) -> int:
     if tokens[index].bare != "(":
         return index
     depth = 0
@@ -153,6 +182,19 @@ def _after_brackets(tokens: Sequence[Token], index: int) -> int:
         if depth == 0:
             return position + 1
     return len(tokens) - 1
+
+
+def find_calls(tokens: Sequence[Token]) -> list[Call]:
+    found = []
+    for index, token in enumerate(tokens[:-1]):
+        if token.is_name and tokens[index + 1].bare == "(":
+            if index > 1 and tokens[index - 1].bare == ".":
+                found.append(
+                    Call(f"{tokens[index - 2].value}.{token.value}", tokens[index - 2].start, token.start)
+                )
+            else:
+                found.append(Call(token.value, token.start, token.start))
+    return found
 
 
 def find_parameters(tokens: Sequence[Token]) -> list[Parameter]:

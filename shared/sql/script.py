@@ -1,18 +1,17 @@
 """A SQL file as statements, and each statement as the text that PostgreSQL is sent."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
+from itertools import pairwise
 
 from sqlglot.errors import TokenError
 
 from shared.problems import Problem, Refused
-from shared.sql.references import Parameter, Reference, find_parameters, find_references
+from shared.sql.preparation import NotAllowed, Workspace, require_query, unwrapped
+from shared.sql.references import Call, Parameter, Reference, find_calls, find_parameters, find_references
 from shared.sql.tokens import Token, tokenize
-
-_QUERY = {"select", "with", "values", "table", "("}
-_BEFORE_THE_QUERY = "only create temp table, create index and analyze may come before the final query"
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,7 @@ class Statement:
     end: int
     references: tuple[Reference, ...]
     parameters: tuple[Parameter, ...]
+    calls: tuple[Call, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Script:
     """The last one is the query."""
     schema: str | None = None
     """What a table's name means when it stands without a schema."""
+    defines: frozenset[str] = frozenset()
+    """For a file of functions, every name by which one of them may be called."""
 
     def name_of(self, reference: Reference) -> str:
         return f"{reference.schema or self.schema or ''}.{reference.table}"
@@ -40,11 +42,20 @@ class Script:
         references = (each for statement in self.statements for each in statement.references)
         return [each for each in references if not each.qualifies_column]
 
+    @property
+    def calls(self) -> frozenset[str]:
+        return frozenset(each.name for statement in self.statements for each in statement.calls)
+
     def problem(self, message: str, offset: int) -> Problem:
         return Problem.at(message, self.path, self.text, offset)
 
-    def render(self, tables: Mapping[str, str], parameters: Mapping[str, date]) -> list["Rendered"]:
-        """Replaces names and parameters by position. Every other byte stays as the user wrote it."""
+    def render(
+        self, tables: Mapping[str, str], parameters: Mapping[str, date], functions: Collection[str] = ()
+    ) -> list["Rendered"]:
+        """Replaces names and parameters by position. Every other byte stays as the user wrote it.
+
+        A call of one of `functions` loses its schema, so that the search path finds the task's own copy.
+        """
         rendered = []
         for statement in self.statements:
             edits = [
@@ -56,6 +67,11 @@ class Script:
                 *(
                     _Edit(each.start, each.end, f"('{parameters[each.name]}'::date)")
                     for each in statement.parameters
+                ),
+                *(
+                    _Edit(each.start, each.bare_start, "")
+                    for each in statement.calls
+                    if each.name in functions
                 ),
             ]
             rendered.append(Rendered(self, statement, tuple(sorted(edits))))
@@ -98,47 +114,40 @@ class Rendered:
 
 
 @lru_cache(maxsize=20_000)
-def parse_script(path: str, text: str, schema: str | None = None) -> Script:
-    try:
-        pieces = list(_split(tokenize(text)))
-    except TokenError:
-        raise Refused(Problem("a quote or a comment never closes", path)) from None
+def parse_script(path: str, text: str, schema: str | None = None, given: tuple[str, ...] = ()) -> Script:
+    """`given` names temporary tables that are there before the script begins."""
+    pieces = unwrapped(split_statements(read_tokens(path, text)))
     if not pieces:
         raise Refused(Problem("the file has no query", path, 1))
-    temporary: set[str] = set()
-    statements = []
+    workspace, statements = Workspace(pieces, given), []
     for tokens in pieces:
-        references, parameters = find_references(tokens, temporary), find_parameters(tokens)
-        statements.append(Statement(tokens[0].start, tokens[-1].end, tuple(references), tuple(parameters)))
-        if tokens is pieces[-1]:
-            if tokens[0].bare not in _QUERY:
-                raise Refused(Problem.at("the last statement must be a query", path, text, tokens[0].start))
-        elif (name := _temporary_table(tokens)) is not None:
-            temporary.add(name)
-        elif not _prepares_a_table(tokens):
-            raise Refused(Problem.at(_BEFORE_THE_QUERY, path, text, tokens[0].start))
+        references = find_references(tokens, workspace.tables)
+        try:
+            if tokens is pieces[-1]:
+                require_query(tokens)
+            elif not workspace.admit(tokens):
+                continue
+        except NotAllowed as refusal:
+            raise Refused(Problem.at(refusal.message, path, text, refusal.token.start)) from None
+        statements.append(
+            Statement(
+                tokens[0].start,
+                tokens[-1].end,
+                tuple(references),
+                tuple(find_parameters(tokens)),
+                tuple(find_calls(tokens)),
+            )
+        )
     return Script(path, text, tuple(statements), schema)
 
 
-def _split(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
-    start = 0
-    for end in [*(index for index, token in enumerate(tokens) if token.bare == ";"), len(tokens)]:
-        if end > start:
-            yield tokens[start:end]
-        start = end + 1
+def read_tokens(path: str, text: str, offset: int = 0) -> list[Token]:
+    try:
+        return tokenize(text, offset)
+    except TokenError:
+        raise Refused(Problem("a quote or a comment never closes", path)) from None
 
 
-def _temporary_table(tokens: Sequence[Token]) -> str | None:
-    match [token.bare or token.value for token in tokens[:8] if token.bare not in ("local", "global")]:
-        case ["create", "temp" | "temporary", "table", "if", "not", "exists", name, *_]:
-            return name
-        case ["create", "temp" | "temporary", "table", name, *_]:
-            return name
-    return None
-
-
-def _prepares_a_table(tokens: Sequence[Token]) -> bool:
-    match [token.bare for token in tokens[:3]]:
-        case ["create", "index", *_] | ["create", "unique", "index"] | ["analyze" | "analyse", *_]:
-            return True
-    return False
+def split_statements(tokens: Sequence[Token]) -> list[Sequence[Token]]:
+    ends = [*(index for index, token in enumerate(tokens) if token.bare == ";"), len(tokens)]
+    return [tokens[start + 1 : end] for start, end in pairwise([-1, *ends]) if end > start + 1]

@@ -1,0 +1,93 @@
+"""A file of CREATE FUNCTION statements, with the tables and functions that their bodies name."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+from shared.problems import Problem, Refused
+from shared.sql.preparation import created_table
+from shared.sql.references import Call, find_calls, find_parameters, find_references
+from shared.sql.script import Script, Statement, read_tokens, split_statements
+from shared.sql.tokens import Kind, Token
+
+_ALWAYS_FOUND_IN = ("functions", "public")
+
+
+@lru_cache(maxsize=20_000)
+def parse_functions(path: str, text: str) -> Script:
+    statements, defines = [], set()
+    for tokens in _definitions(read_tokens(path, text)):
+        words, calls = [token.bare for token in tokens], find_calls(tokens)
+        match [word for word in words[:4] if word not in ("or", "replace")]:
+            case ["create", "function", *_] if calls:
+                body = _body(path, text, tokens)
+            case ["create", "aggregate", *_] if calls:
+                body = []
+                calls += _support_functions(tokens)
+            case ["drop" | "comment" | "grant" | "revoke" | "begin" | "commit", *_]:
+                continue  # each task has a new copy of its own, so there is nothing for these to do
+            case ["alter", "function", *_] if words[-3:-1] == ["owner", "to"]:
+                continue
+            case _:
+                message = "a file in functions/ holds create function statements, and this is none"
+                raise Refused(Problem.at(message, path, text, tokens[0].start))
+        if parameters := [*find_parameters(tokens), *find_parameters(body)]:
+            message = f"a function cannot use :{parameters[0].name}; pass it as an argument"
+            raise Refused(Problem.at(message, path, text, parameters[0].start))
+        bare = calls[0].name.rpartition(".")[2]
+        defines |= {calls[0].name, bare, *(f"{schema}.{bare}" for schema in _ALWAYS_FOUND_IN)}
+        references = [*find_references(tokens), *find_references(body, _temporary_tables(body))]
+        statements.append(
+            Statement(tokens[0].start, tokens[-1].end, tuple(references), (), (*calls, *find_calls(body)))
+        )
+    if not statements:
+        raise Refused(Problem("the file creates no function", path, 1))
+    return Script(path, text, tuple(statements), defines=frozenset(defines))
+
+
+def _definitions(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
+    """Statements, where the semicolons between BEGIN ATOMIC and its END do not end one."""
+    start = depth = 0
+    for index, token in enumerate(tokens):
+        if (token.bare == "atomic" and tokens[index - 1].bare == "begin") or (depth and token.bare == "case"):
+            depth += 1
+        elif depth and token.bare == "end":
+            depth -= 1
+        elif token.bare == ";" and not depth:
+            if index > start:
+                yield tokens[start:index]
+            start = index + 1
+    if start < len(tokens):
+        yield tokens[start:]
+
+
+def _body(path: str, text: str, tokens: Sequence[Token]) -> list[Token]:
+    """The tokens inside the string after AS, at their places in the file."""
+    for before, token in pairwise(tokens):
+        if before.bare == "as" and token.kind is Kind.STRING:
+            written = text[token.start : token.end]
+            if written.startswith("$"):
+                quote = written.index("$", 1) + 1
+                return read_tokens(path, written[quote:-quote], token.start + quote)
+            quote = written.index("'") + 1
+            # A space stands in for the second of each doubled quote, so that nothing moves.
+            return read_tokens(path, written[quote:-1].replace("''", "' "), token.start + quote)
+    return []
+
+
+def _temporary_tables(body: Sequence[Token]) -> set[str]:
+    statements = (
+        tokens[index:]
+        for tokens in split_statements(body)
+        for index, token in enumerate(tokens)
+        if token.bare == "create"
+    )
+    return {name for tokens in statements if (name := created_table(tokens))}
+
+
+def _support_functions(tokens: Sequence[Token]) -> Iterator[Call]:
+    """`sfunc = util.add_one`, and its like."""
+    for index, token in enumerate(tokens[:-3]):
+        if token.bare.endswith("func") and tokens[index + 1].bare == "=":
+            name = tokens[index + 2 : index + (5 if tokens[index + 3].bare == "." else 3)]
+            yield Call("".join(part.value for part in name), name[0].start, name[-1].start)
