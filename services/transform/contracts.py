@@ -7,6 +7,7 @@ from shared.runs.outcome import TaskFailed
 from shared.runs.states import Reason
 from shared.sql.quoting import ident
 from shared.warehouse.build import Build
+from shared.warehouse.checks import repeated
 
 _TYPES = {
     "a boolean": {"boolean"},
@@ -38,15 +39,22 @@ async def enforce(build: Build, relation: str, contract: Contract) -> dict[str, 
     for name, kind in typed.items():
         if columns[name] not in _TYPES[kind]:
             raise broken(build, f'"{name}" must be {kind}, and it is {columns[name]}')
-    faults = {
-        f'have a NULL "{name}"': f"count(*) filter (where {ident(name)} is null)"
-        for name in ("patient_id", *typed)
-    }
+    unusable = {f'have a NULL "{name}"': f"{ident(name)} is null" for name in ("patient_id", *typed)}
+    for name in (name for name, kind in typed.items() if kind == "a number"):
+        unusable[f'have a "{name}" that is NaN'] = f"{ident(name)}::float8 = 'NaN'"
+    faults = [
+        (fault, f"count(*) filter (where {test})", f"select * from {relation} where {test}")
+        for fault, test in unusable.items()
+    ]
     if contract.once_a_patient:
-        faults["repeat a patient, who must appear once"] = "count(patient_id) - count(distinct patient_id)"
-    (counts,) = await build.fetch(f"select {', '.join(faults.values())} from {relation}")
-    for fault, count in zip(faults, counts, strict=True):
+        repeats = "count(patient_id) - count(distinct patient_id)"
+        faults.append(
+            ("repeat a patient, who must appear once", repeats, repeated(relation, ("patient_id",)))
+        )
+    (counts,) = await build.fetch(f"select {', '.join(count for _, count, _ in faults)} from {relation}")
+    for (fault, _, rows), count in zip(faults, counts, strict=True):
         if count:
+            await build.keep_rows("contract", rows)
             raise broken(build, f"{count:,} of its rows {fault}")
     return columns
 

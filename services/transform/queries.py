@@ -3,12 +3,35 @@
 from services.transform.contracts import PATIENTS, RISK_MODEL, Contract, enforce
 from shared.definitions.queries import Model
 from shared.runs.outcome import Outcome
+from shared.runs.results import PopulationReport, Report
 from shared.sql.quoting import idents
 from shared.warehouse.build import Build
 
 
 async def build_model(build: Build) -> Outcome:
-    return await _build(build, None)
+    task = build.job.task
+    return await finish(build, await build.run_script(task.query, build.draft(task.produces[0])))
+
+
+async def build_population(build: Build) -> Outcome:
+    task, members = build.job.task, build.draft("members")
+    await build.run_script(task.query, members)
+    await enforce(build, members, PATIENTS)
+    table = build.draft(task.produces[0])
+    rows = await build.execute(f"create table {table} as select distinct patient_id from {members}")
+    return await finish(build, rows, PopulationReport(patients=rows))
+
+
+async def finish(build: Build, rows: int, report: Report | None = None) -> Outcome:
+    """Indexes and analyses the draft of the task's first table, and adds it."""
+    name, settings = build.job.task.produces[0], build.job.task.settings_as(Model)
+    table = build.draft(name)
+    for columns in dict.fromkeys(filter(None, (settings.key, *settings.indexes))):
+        await build.require_columns(table, columns, "key" if columns == settings.key else "indexes")
+        await build.execute(f"create index on {table} ({idents(columns)})")
+    await build.execute(f"analyze {table}")
+    build.add(name, rows)
+    return Outcome(rows=rows, details=report.details if report else {})
 
 
 async def build_care_gap(build: Build) -> Outcome:
@@ -19,30 +42,8 @@ async def build_risk_model(build: Build) -> Outcome:
     return await _build(build, RISK_MODEL)
 
 
-async def build_population(build: Build) -> Outcome:
-    task, members = build.job.task, build.draft("members")
-    await build.run_script(task.query, members)
-    await enforce(build, members, PATIENTS)
-    table = build.draft(task.produces[0])
-    return await finish(
-        build, await build.execute(f"create table {table} as select distinct patient_id from {members}")
-    )
-
-
-async def _build(build: Build, contract: Contract | None) -> Outcome:
-    task = build.job.task
-    table = build.draft(task.produces[0])
-    rows = await build.run_script(task.query, table)
-    if contract:
-        await enforce(build, table, contract)
+async def _build(build: Build, contract: Contract) -> Outcome:
+    table = build.draft(build.job.task.produces[0])
+    rows = await build.run_script(build.job.task.query, table)
+    await enforce(build, table, contract)
     return await finish(build, rows)
-
-
-async def finish(build: Build, rows: int) -> Outcome:
-    """Indexes and analyses the draft of the task's first table, and adds it."""
-    name, settings = build.job.task.produces[0], build.job.task.settings_as(Model)
-    for columns in dict.fromkeys(filter(None, (settings.key, *settings.indexes))):
-        await build.execute(f"create index on {build.draft(name)} ({idents(columns)})")
-    await build.execute(f"analyze {build.draft(name)}")
-    build.add(name, rows)
-    return Outcome(rows=rows)

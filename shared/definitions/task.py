@@ -3,11 +3,14 @@
 import hashlib
 from dataclasses import dataclass
 from datetime import timedelta
+from fnmatch import fnmatchcase
 from typing import TypeVar
 
+from shared.definitions.checks import Check
 from shared.definitions.documents import Definition
 from shared.definitions.values import Duration
 from shared.problems import Problem
+from shared.sql.quoting import split_name
 from shared.sql.script import Script
 
 
@@ -20,6 +23,15 @@ class TaskSettings(Definition):
     depends_on: tuple[str, ...] = ()
     """Tasks or tables that it needs and that its SQL does not show."""
     timeout: Duration = timedelta(hours=1)
+    checks: tuple[Check, ...] = ()
+
+    def all_checks(self) -> tuple[Check, ...]:
+        """`checks`, and those that other settings imply."""
+        return self.checks
+
+    def means(self, pattern: str, table: str) -> bool:
+        """Whether a check whose `table` is `pattern` is about the table of that name."""
+        return any(pattern == name or fnmatchcase(name, pattern) for name in (table, split_name(table)[1]))
 
 
 S = TypeVar("S", bound=TaskSettings)
@@ -35,6 +47,10 @@ class Read:
     qualified: bool = True
     optional: bool = False
     """True where the task does without the table if it has never been built."""
+    line: int | None = None
+    """Its line in the task's file, if no script names it."""
+    for_check: bool = False
+    """True where only a check reads it, so that it has no bearing on the task's rows."""
 
     @classmethod
     def all_in(cls, script: Script) -> tuple["Read", ...]:
@@ -43,6 +59,15 @@ class Read:
             for each in script.reads
             if each.schema or not each.table.startswith("pg_")
         )
+
+
+@dataclass(frozen=True)
+class LinkedCheck:
+    check: Check
+    script: Script | None = None
+    """Its `sql`."""
+    referenced: str | None = None
+    """The full name of the table that it `references`."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +91,12 @@ class Task:
     """Tasks that it follows though it may read nothing of theirs."""
     script: Script | None = None
     schedule: Schedule | None = None
+    calls: frozenset[str] = frozenset()
+    """The functions named by SQL of its own other than `script`: that SQL's `Script.calls`."""
+    functions: tuple[Script, ...] = ()
+    """The files in functions/ that it calls, each after those that it calls in turn. Linking fills this in."""
+    checks: tuple[LinkedCheck, ...] = ()
+    """Linking fills this in too."""
     housekeeping: bool = False
     """Added by the platform, and not listed among a run's tasks."""
 
@@ -85,9 +116,9 @@ class Task:
         return self.script
 
     def problem(self, message: str, read: Read | None = None) -> Problem:
-        return (
-            read.script.problem(message, read.offset) if read and read.script else Problem(message, self.path)
-        )
+        if read and read.script:
+            return read.script.problem(message, read.offset)
+        return Problem(message, self.path, read.line if read else None)
 
 
 def digest_of(*parts: bytes | str) -> str:

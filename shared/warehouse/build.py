@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any
@@ -22,6 +23,7 @@ from shared.sql.quoting import ident, literal, split_name
 from shared.sql.script import Rendered, Script
 from shared.warehouse.database import APPLICATION, Warehouse
 from shared.warehouse.errors import sql_failure, while_preparing, while_running
+from shared.warehouse.evidence import ROWS_KEPT, keep_evidence
 
 _LOCKED_TABLES = """
     select substr(n.nspname, 17) || '.' || c.relname as name, n.nspname as schema
@@ -68,6 +70,10 @@ class Build:
         self.tables: dict[str, Table] = {}
         self.relations = {name: table.relation for name, table in job.inputs.items()}
         """What each name resolves to: the inputs, and this task's own tables once it has added them."""
+        self.last_result: str | None = None
+        """The relation that `run_script` last created."""
+        self._earlier: list[Table] = []
+        self._functions = {name for script in job.task.functions for name in script.defines if "." in name}
 
     def draft(self, name: str) -> str:
         """Where to create the table `name`. Index names derive from this, so it is unique in the build."""
@@ -97,11 +103,44 @@ class Build:
         self.tables[table.name] = table.model_copy(update={"stale": False})
         self.relations[table.name] = table.relation
 
+    def earlier(self, name: str) -> Table | None:
+        """The table as the base release has it. Having asked for it, the task may read it."""
+        if table := self.job.base.get(name):
+            self._earlier.append(table)
+        return table
+
+    def render(self, script: Script, parameters: Mapping[str, date] = {}) -> list[Rendered]:
+        return script.render(self.relations, {"as_of": self.job.as_of, **parameters}, self._functions)
+
+    async def _create_functions(self) -> None:
+        """In the scratch schema, so that they read this run's tables and go when the task ends."""
+        task = self.job.task
+        if not task.functions:
+            return
+        if task.settings.depends_on:
+            await self._expose_inputs()
+        for statement in (each for script in task.functions for each in self.render(script)):
+            try:
+                await (await self._connection.prepare(statement.sql, name="")).fetch()
+            except asyncpg.PostgresError as error:
+                if is_transient(error):
+                    raise
+                raise sql_failure(error, while_preparing(error), task.path, statement) from None
+
+    async def _expose_inputs(self) -> None:
+        """SQL that a function puts together cannot be rewritten. It finds an input by its bare name."""
+        inputs = [table for table in self.job.inputs.values() if table.is_public]
+        counts = Counter(split_name(table.name)[1] for table in inputs)
+        for table in inputs:
+            if counts[bare := split_name(table.name)[1]] == 1:
+                await self.execute(f"create view {ident(self.job.scratch, bare)} as table {table.relation}")
+
     async def run_script(self, script: Script, into: str, parameters: Mapping[str, date] = {}) -> int:
         """Creates the relation `into` from the script's query, and counts its rows."""
-        *preparation, query = script.render(self.relations, {"as_of": self.job.as_of, **parameters})
+        *preparation, query = self.render(script, parameters)
         for statement in preparation:
             await self.execute(statement)
+        self.last_result = into
         return await self.execute(query, before=f"create table {into} as ")
 
     async def execute(self, sql: str | Rendered, *arguments: Any, before: str = "", after: str = "") -> int:
@@ -123,6 +162,20 @@ class Build:
             relation,
         )
         return {name: kind for name, kind in rows}
+
+    async def require_columns(self, relation: str, names: Iterable[str], setting: str) -> None:
+        """Fails the task unless the relation has the columns that a setting names."""
+        columns = await self.columns(relation)
+        for name in names:
+            if name not in columns:
+                message = f'{setting}: there is no column "{name}".{did_you_mean(name, columns)}'
+                raise TaskFailed(Reason.CONTRACT, self.job.task.problem(message))
+
+    async def keep_rows(self, label: str, query: str | Rendered) -> None:
+        """Keeps the first of a query's rows for holders of `phi`, whatever becomes of the task."""
+        before, after = "select to_jsonb(kept.*) from (", f") kept limit {ROWS_KEPT}"
+        rows = [row[0] for row in await self.fetch(query, before=before, after=after)]
+        await keep_evidence(self.job.warehouse, self.job.build, self.job.task.id, label, rows)
 
     async def _send(
         self, sql: str | Rendered, arguments: Sequence[Any], before: str, after: str
@@ -158,15 +211,14 @@ class Build:
 
     async def _seal(self, outcome: Outcome) -> None:
         job = self.job
-        known = {
-            (table.name, table.physical_schema) for table in (*job.inputs.values(), *self.tables.values())
-        }
+        given = (*job.inputs.values(), *self.tables.values(), *self._earlier)
+        known = {(table.name, table.physical_schema) for table in given}
         if hidden := sorted(
             {row["name"] for row in await self.fetch(_LOCKED_TABLES) if tuple(row) not in known}
         ):
             message = (
                 f"this read the published {', '.join(hidden)} through a view or a function, and not the table "
-                "that this run gives. Name the table in the SQL itself."
+                "that this run gives. Name the table in the SQL itself, or in a function in functions/."
             )
             raise TaskFailed(Reason.HIDDEN_DEPENDENCY, job.task.problem(message))
         moves = [
@@ -206,6 +258,7 @@ async def build_once(job: Job, builder: Builder) -> Outcome:
             )
             if receipt is None:
                 build = Build(job, connection)
+                await build._create_functions()
                 outcome = await builder(build)
                 outcome = outcome.model_copy(update={"tables": tuple(build.tables.values())})
                 await build._seal(outcome)

@@ -9,7 +9,10 @@ from shared.runs.outcome import TaskFailed
 from shared.runs.states import Reason
 from shared.sql.script import Rendered
 
-_PHYSICAL_SCHEMA = re.compile(r"\bnr_[0-9a-f]{12}_")
+_PHYSICAL_SCHEMA = re.compile(r"\bnr_[0-9a-f]{12}_|\bnr_scratch_\w+\.")
+# These parts of PostgreSQL judge a table's definition, which they do only once the statement runs.
+_DEFINING = {"MergeAttributes", "CheckAttributeNamesTypes", "CheckAttributeType", "ComputeIndexAttrs"}
+_DEFINING |= {"heap_create_with_catalog", "CreateTableAsRelExists", "do_analyze_rel"}
 
 
 def while_preparing(error: asyncpg.PostgresError) -> str:
@@ -21,6 +24,8 @@ def while_preparing(error: asyncpg.PostgresError) -> str:
 def while_running(error: asyncpg.PostgresError) -> str:
     """The name of the error's code, and its table and column."""
     fields = error.as_dict()
+    if fields.get("server_source_function") in _DEFINING and "context" not in fields:
+        return while_preparing(error)
     name = type(error).__name__.removesuffix("Error")
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     if fields.get("server_source_function") == "exec_stmt_raise":

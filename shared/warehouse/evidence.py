@@ -4,6 +4,8 @@ from pydantic import JsonValue
 
 from shared.warehouse.database import Warehouse
 
+ROWS_KEPT = 1000
+
 
 async def keep_evidence(warehouse: Warehouse, build: str, task: str, label: str, content: JsonValue) -> None:
     """Commits by itself, so it outlives the task's rollback. `content` is text, or a list of rows."""

@@ -9,6 +9,7 @@ from shared.runs.outcome import Outcome, TaskFailed
 from shared.runs.plan import PREPARE
 from shared.runs.states import Reason, TaskState
 from shared.warehouse.build import Build, Builder, Job, build_once, end_sessions
+from shared.warehouse.checks import run_checks
 from shared.warehouse.evidence import keep_evidence
 from shared.warehouse.releases import release_tables
 from shared.worker.runtime import Assignment
@@ -32,11 +33,13 @@ async def open_job(assignment: Assignment) -> Job:
 
 
 async def run_job(job: Job, builder: Builder) -> Outcome:
-    """Builds under the task's time-out."""
+    """Builds and checks, under the task's time-out."""
 
     async def labelled(build: Build) -> Outcome:
-        outcome = await builder(build)
-        if stale := sorted(name for name, table in job.inputs.items() if table.stale):
+        outcome = await run_checks(build, await builder(build))
+        stale = sorted(name for name, table in job.inputs.items() if table.stale)
+        # A table that housekeeping assembles is labelled stale too, but a disabled task must not mar every run.
+        if stale and not job.task.housekeeping:
             message = f"It read {', '.join(stale)}, carried over from an earlier run."
             return outcome.model_copy(
                 update={"state": TaskState.PARTIAL, "reason": Reason.STALE_INPUT, "message": message}

@@ -1,0 +1,114 @@
+"""Runs a task's checks inside its transaction, so that a table which fails one never comes to exist."""
+
+from functools import partial
+
+from shared.definitions.checks import THIS, Check
+from shared.definitions.queries import Model
+from shared.definitions.task import LinkedCheck
+from shared.problems import did_you_mean
+from shared.runs.outcome import Outcome, TaskFailed
+from shared.runs.results import CheckReport, CheckResult
+from shared.runs.states import Reason
+from shared.sql.quoting import ident, idents, literal, split_name
+from shared.sql.script import Rendered, Script
+from shared.warehouse.build import Build
+
+
+async def run_checks(build: Build, outcome: Outcome) -> Outcome:
+    """Runs them all, so that one night shows everything that is wrong."""
+    job = build.job
+    if not job.task.checks:
+        return outcome
+    results: list[CheckResult] = []
+    for linked in job.task.checks:
+        for table, relation in _subjects(build, linked.check).items():
+            results.append(await _run(build, linked, table, relation, label=f"check {len(results) + 1}"))
+    details = outcome.details | CheckReport(results=tuple(results)).details
+    if failures := [each for each in results if each.state == "failed"]:
+        lines = [each.message or "" for each in failures]
+        if any(each.evidence for each in failures):
+            lines.append(f"To see the rows (needs phi): nightrounds show {job.run} --evidence {job.task.id}")
+        raise TaskFailed(Reason.CHECK_FAILED, job.task.problem("\n".join(lines)), details=details)
+    warnings = [each.message or "" for each in results if each.state == "warned"]
+    return outcome.model_copy(update={"details": details, "warnings": (*outcome.warnings, *warnings)})
+
+
+def _subjects(build: Build, check: Check) -> dict[str, str]:
+    """The tables that a check is about, each with its relation."""
+    task, own = build.job.task, {name: build.relations[name] for name in sorted(build.tables)}
+    if check.table is None:
+        if isinstance(task.settings, Model):
+            return {task.produces[0]: own[task.produces[0]]}
+        return own or ({task.id: build.last_result} if build.last_result else {})
+    chosen = {name: relation for name, relation in own.items() if task.settings.means(check.table, name)}
+    if not chosen and set(check.table).isdisjoint("*?["):
+        message = f'{check.title}: this task has no table "{check.table}".{did_you_mean(check.table, own)}'
+        raise TaskFailed(Reason.CONTRACT, task.problem(message))
+    return chosen
+
+
+async def _run(build: Build, linked: LinkedCheck, table: str, relation: str, label: str) -> CheckResult:
+    check = linked.check
+    result = partial(CheckResult, check=check.title, table=table)
+    query = f"table {relation}" if check.counts_rows else await _failing_rows(build, linked, relation)
+    if check.needs_every_row and not build.job.request.is_full_build:
+        await build.fetch(query, before="select from (", after=") found limit 0")  # finds a wrong column
+        return result(state="skipped")
+    ((count,),) = await build.fetch(query, before="select count(*) from (", after=") found")
+    if check.passes(count):
+        return result(state="passed")
+    result = partial(result, state="warned" if check.severity == "warn" else "failed")
+    has, rows = f"check {check.title}: {table} has {count:,}", "row" if count == 1 else "rows"
+    if check.counts_rows:
+        return result(message=f"{has} {rows}")
+    evidence = f"{label}, {check.title} on {table}"
+    await build.keep_rows(evidence, query)
+    return result(message=f"{has} failing {rows}", failing_rows=count, evidence=evidence)
+
+
+async def _failing_rows(build: Build, linked: LinkedCheck, relation: str) -> str | Rendered:
+    check = linked.check
+    if linked.script:
+        await _name_tables(build, linked.script, relation)
+        return build.render(linked.script)[-1]
+    await build.require_columns(relation, check.columns, f"check {check.title}")
+    rows = f"select * from {relation} checked where "
+    if check.references and linked.referenced:
+        other = build.relations.get(linked.referenced) or ident(*split_name(linked.referenced))
+        pairs = zip(check.columns, check.references.to or check.columns, strict=True)
+        matches = " and ".join(f"other.{ident(theirs)} = checked.{ident(ours)}" for ours, theirs in pairs)
+        return f"{rows} not ({_any_null(check.columns)}) and not exists (select from {other} other where {matches})"
+    if check.accepted_values:
+        return rows + " or ".join(
+            f"{ident(column)} not in ({', '.join(map(literal, values))})"
+            for column, values in check.accepted_values.items()
+        )
+    if check.not_null:
+        return rows + _any_null(check.not_null)
+    if check.unique:
+        return repeated(relation, check.unique)
+    return f"{rows} {_any_null(check.key)} union all {repeated(relation, check.key)}"
+
+
+async def _name_tables(build: Build, script: Script, relation: str) -> None:
+    """Makes `this`. The task's own tables do not bear their names yet, which `patients.id` would need."""
+    await build.execute(f"drop view if exists pg_temp.{THIS}")
+    await build.execute(f"create temp view {THIS} as table {relation}")
+    for name in {script.name_of(each) for each in script.reads} & build.tables.keys():
+        if build.relations[name] != (view := ident(build.job.scratch, split_name(name)[1])):
+            await build.execute(f"drop view if exists {view}")
+            await build.execute(f"create view {view} as table {build.relations[name]}")
+            build.relations[name] = view
+
+
+def _any_null(columns: tuple[str, ...]) -> str:
+    return " or ".join(f"checked.{ident(column)} is null" for column in columns)
+
+
+def repeated(relation: str, columns: tuple[str, ...]) -> str:
+    """A query for the rows that share their values in `columns` with another."""
+    names = idents(columns)
+    return (
+        f"select * from {relation} where ({names}) in"
+        f" (select {names} from {relation} group by {names} having count(*) > 1)"
+    )
