@@ -12,7 +12,7 @@ from services.scheduler.start import start_run
 from shared.control.runs import get_run
 from shared.control.store import Transaction
 from shared.control.tables import runs, tasks
-from shared.control.transitions import move_run, move_tasks
+from shared.control.transitions import Guard, Move, move_run, move_tasks
 from shared.definitions.stages import STAGES
 from shared.problems import NotFound
 from shared.runs.plan import Plan
@@ -23,6 +23,7 @@ from shared.worker.deployment import Deployment
 log = structlog.get_logger()
 _STATES = {state.value: state for state in TaskState}
 _LONGEST_BACK_OFF = 60
+_QUEUE = Move(TaskState.QUEUED, Reason.READY)
 
 
 class Advancer:
@@ -91,27 +92,9 @@ class Advancer:
             by_cause[cancellation].append(task)
         for why, ids in by_cause.items():
             message = f"Cancelled because {why.cause} did not succeed." if why.cause else None
-            await move_tasks(
-                transaction,
-                run.pipeline,
-                run.id,
-                ids,
-                TaskState.CANCELLED,
-                why.reason,
-                message,
-                values={"cause": why.cause},
-            )
-        # Not a task that a worker has since claimed and given up, whose back-off is still to come.
-        still_pending = [tasks.c.state == TaskState.PENDING]
-        await move_tasks(
-            transaction,
-            run.pipeline,
-            run.id,
-            decision.queue,
-            TaskState.QUEUED,
-            Reason.READY,
-            only_if=still_pending,
-        )
+            cancel = Move(TaskState.CANCELLED, why.reason, message, cause=why.cause)
+            await move_tasks(transaction, run.pipeline, run.id, ids, cancel)
+        await move_tasks(transaction, run.pipeline, run.id, decision.queue, _QUEUE, Guard(TaskState.PENDING))
         if decision.finished:
             await _finish(transaction, run, plan)
         return decision.finished
@@ -129,19 +112,12 @@ class Advancer:
             allowed = settings.max_attempts * (3 if stage.commits or stage.always else 1)
             if task.attempts >= allowed:
                 message = f"Gave up after {task.attempts} attempts. {task.message}"
-                await move_tasks(
-                    transaction,
-                    run.pipeline,
-                    run.id,
-                    [task.id],
-                    TaskState.FAILED,
-                    Reason.RETRIES_EXHAUSTED,
-                    message,
-                )
+                give_up = Move(TaskState.FAILED, Reason.RETRIES_EXHAUSTED, message)
+                await move_tasks(transaction, run.pipeline, run.id, [task.id], give_up)
             elif (left := timedelta(seconds=back_off) - task.waited) > timedelta(0):
                 asyncio.get_running_loop().call_later(left.total_seconds() + 0.01, self.nudge, run.id)
             else:
-                await move_tasks(transaction, run.pipeline, run.id, [task.id], TaskState.QUEUED, Reason.READY)
+                await move_tasks(transaction, run.pipeline, run.id, [task.id], _QUEUE)
 
 
 async def _read_states(transaction: Transaction, run: Run, plan: Plan) -> States:

@@ -7,31 +7,24 @@ from typing import Any
 from sqlalchemy import Row, func, select, tuple_, update
 
 from shared.control.tables import runs, tasks
-from shared.control.transitions import TASK_EVENT_COLUMNS, move_tasks, task_event
+from shared.control.transitions import Guard, Move, move_tasks
+from shared.events.models import TaskEvent
 from shared.events.topology import STAGE_QUEUES
 from shared.runs.states import Reason, TaskState
 from shared.worker.deployment import Deployment
 
+_COLUMNS = (tasks.c.id.label("task"), *tasks.c["run", "stage", "state", "reason", "message", "attempts"])
 _OPEN_TASKS = (
-    select(runs.c.pipeline, *TASK_EVENT_COLUMNS)
+    select(runs.c.pipeline, *_COLUMNS)
     .join(runs, runs.c.id == tasks.c.run)
     .where(runs.c.finished_at.is_(None))
 )
 
 
 async def expire_leases(deployment: Deployment) -> None:
-    expired = tasks.c.lease_until < func.now()
-    for task in await deployment.store.execute(_OPEN_TASKS.where(expired)):
-        async with deployment.store.transaction() as transaction:
-            await move_tasks(
-                transaction,
-                task.pipeline,
-                task.run,
-                [task.id],
-                TaskState.INTERRUPTED,
-                Reason.WORKER_LOST,
-                only_if=[expired],
-            )
+    lost = Move(TaskState.INTERRUPTED, Reason.WORKER_LOST)
+    for row in await deployment.store.execute(_OPEN_TASKS.where(tasks.c.lease_until < func.now())):
+        await move_tasks(deployment.store, row.pipeline, row.run, [row.task], lost, Guard(lease_expired=True))
 
 
 async def resend_lost(deployment: Deployment) -> None:
@@ -50,10 +43,10 @@ async def resend_lost(deployment: Deployment) -> None:
             touched = await transaction.execute(
                 update(tasks)
                 .where(
-                    tuple_(tasks.c.run, tasks.c.id).in_([(task.run, task.id) for task in waiting]), *overdue
+                    tuple_(tasks.c.run, tasks.c.id).in_([(task.run, task.task) for task in waiting]), *overdue
                 )
                 .values(changed_at=func.now())
-                .returning(*TASK_EVENT_COLUMNS)
+                .returning(*_COLUMNS)
             )
             for task in touched:
-                transaction.emit(task_event(pipelines[task.run], task))
+                transaction.emit(TaskEvent(pipeline=pipelines[task.run], **task._mapping))

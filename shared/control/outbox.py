@@ -23,6 +23,8 @@ class Relay:
         self._forgetting = asyncio.Lock()
 
     def announce(self, stored: Sequence[StoredEvent]) -> None:
+        if not stored:
+            return
         task = asyncio.create_task(self._send(stored))
         self._sending.add(task)
         task.add_done_callback(self._sending.discard)

@@ -14,6 +14,16 @@ from shared.connections import Connection
 from shared.control.tables import audit
 from shared.events.models import Event
 
+_SESSION = {
+    "application_name": "nightrounds",
+    # A process that freezes inside a transaction must not hold its row locks against the others.
+    "idle_in_transaction_session_timeout": "20s",
+    # Statements here find rows by key, and planning one costs more than running it. A plan is therefore
+    # kept, and must not be the table scan that suited the table while it was still empty.
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "jit": "off",
+}
 _WRITE_EVENTS = text("""
     with written as (
         insert into events (run, routing_key, body)
@@ -39,12 +49,17 @@ class Transaction:
     def __init__(self, connection: AsyncConnection) -> None:
         self.connection = connection
         self.events: list[Event] = []
+        self.written: list[StoredEvent] = []
 
     async def execute(self, statement: Executable, values: Any = None) -> Result:
         return await self.connection.execute(statement, values)
 
     def emit(self, event: Event) -> None:
         self.events.append(event)
+
+    def announce(self, stored: Sequence[StoredEvent]) -> None:
+        """Events that a statement wrote by itself. They are sent once the transaction commits."""
+        self.written += stored
 
     async def audit(self, actor: str, action: str, subject: str, **detail: JsonValue) -> None:
         await self.execute(insert(audit).values(actor=actor, action=action, subject=subject, detail=detail))
@@ -64,13 +79,10 @@ class Store:
         self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     async def connect(self) -> "asyncpg.Connection":
-        # A process that freezes inside a transaction must not hold its row locks against the others.
-        settings = {"application_name": "nightrounds", "idle_in_transaction_session_timeout": "20s"}
-        return await asyncpg.connect(self.dsn, timeout=10, server_settings=settings)
+        return await asyncpg.connect(self.dsn, timeout=10, server_settings=_SESSION)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        written: list[StoredEvent] = []
         async with self.engine.begin() as connection:
             transaction = Transaction(connection)
             yield transaction
@@ -80,9 +92,10 @@ class Store:
                     "keys": [event.routing_key for event in events],
                     "bodies": [json.dumps(event.envelope()) for event in events],
                 }
-                written = [StoredEvent(*row) for row in await connection.execute(_WRITE_EVENTS, values)]
-        if written:
-            self.announce(written)
+                transaction.announce(
+                    [StoredEvent(*row) for row in await connection.execute(_WRITE_EVENTS, values)]
+                )
+        self.announce(transaction.written)
 
     async def execute(self, statement: Executable, values: Any = None) -> Result:
         """One statement by itself, in one round trip."""

@@ -1,14 +1,20 @@
 """The only code that changes the state of a run or a task. Each move is guarded, and emits its event."""
 
+import json
 from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, func, update
+from sqlalchemy import func, text, update
 
 from shared.control.runs import RUN_COLUMNS, run_event
-from shared.control.store import Transaction
-from shared.control.tables import attempts, runs, tasks
+from shared.control.store import Database, StoredEvent, Transaction
+from shared.control.tables import runs
 from shared.events.models import TaskEvent
+from shared.problems import Problem
+from shared.runs.outcome import Outcome
 from shared.runs.records import Run
 from shared.runs.states import (
     OPEN_RUN_STATES,
@@ -20,56 +26,75 @@ from shared.runs.states import (
     TaskState,
 )
 
-TASK_EVENT_COLUMNS = tuple(
-    tasks.c[name] for name in ("run", "id", "stage", "state", "reason", "message", "attempts", "rows")
-)
+_MOVE_TASKS = text(Path(__file__).with_name("move_tasks.sql").read_text("utf-8"))
 
 
-def task_event(pipeline: str, row: Row[Any]) -> TaskEvent:
-    return TaskEvent.model_validate({**row._mapping, "pipeline": pipeline, "task": row.id})
+@dataclass(frozen=True)
+class Move:
+    """A task's new state, and what is recorded with it."""
+
+    to: TaskState
+    reason: Reason
+    message: str | None = None
+    outcome: Outcome | None = None
+    problem: Problem | None = None
+    cause: str | None = None
+    worker: str | None = None
+    lease: timedelta | None = None
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What must still be true of a task, beyond the move being legal."""
+
+    state: TaskState | None = None
+    attempts: int | None = None
+    lease_expired: bool = False
 
 
 async def move_tasks(
-    transaction: Transaction,
-    pipeline: str,
-    run: int,
-    ids: Collection[str],
-    to: TaskState,
-    reason: Reason,
-    message: str | None = None,
-    *,
-    only_if: Collection[ColumnElement[bool]] = (),
-    values: dict[str, Any] | None = None,
-) -> list[Row[Any]]:
-    """Moves those of `ids` that may legally go `to` that state and meet `only_if`, and returns them."""
+    database: Database, pipeline: str, run: int, ids: Collection[str], move: Move, guard: Guard = Guard()
+) -> dict[str, list[str]]:
+    """Gives the tasks that did move, each with those that it depends on."""
     if not ids:
-        return []
-    now = func.clock_timestamp()
-    changes: dict[str, Any] = {
-        "state": to,
-        "reason": reason,
-        "message": message or reason.sentence,
-        "changed_at": now,
-    }
-    changes |= {"lease_until": None, "finished_at": None if to in OPEN_TASK_STATES else now}
-    legal = tasks.c.state == func.any([state.value for state, moves in TASK_MOVES.items() if to in moves])
-    statement = (
-        update(tasks)
-        .where(tasks.c.run == run, tasks.c.id == func.any(list(ids)), legal, *only_if)
-        .values(changes | (values or {}))
-        .returning(*TASK_EVENT_COLUMNS, tasks.c.depends_on, tasks.c.position)
+        return {}
+    legal = [
+        state for state, moves in TASK_MOVES.items() if move.to in moves and guard.state in (None, state)
+    ]
+    # The statement fills in each task's own id, stage and attempts.
+    event = TaskEvent(
+        pipeline=pipeline,
+        run=run,
+        task="",
+        stage="",
+        attempts=0,
+        state=move.to,
+        reason=move.reason,
+        message=move.message or move.reason.sentence,
+        rows=move.outcome.rows if move.outcome else None,
     )
-    moved = sorted(await transaction.execute(statement), key=lambda row: row.position)
-    for row in moved:
-        transaction.emit(task_event(pipeline, row))
-    if moved and to in TASK_MOVES[TaskState.RUNNING]:
-        ended = attempts.c.task == func.any([row.id for row in moved])
-        await transaction.execute(
-            update(attempts)
-            .where(attempts.c.run == run, ended, attempts.c.finished_at.is_(None))
-            .values(state=to, reason=reason, finished_at=now)
-        )
-    return moved
+    values = {
+        "run": run,
+        "ids": list(ids),
+        "old_states": legal,
+        "attempts": guard.attempts,
+        "lease_expired": guard.lease_expired,
+        "state": move.to,
+        "is_final": move.to not in OPEN_TASK_STATES,
+        "reason": move.reason,
+        "message": event.message,
+        "rows": event.rows,
+        "cause": move.cause,
+        "problem": move.problem and json.dumps(asdict(move.problem)),
+        "outcome": move.outcome and move.outcome.model_dump_json(exclude_defaults=True),
+        "worker": move.worker,
+        "lease": move.lease,
+        "routing_prefix": event.routing_key,
+        "envelope": json.dumps(event.envelope()),
+    }
+    moved = (await database.execute(_MOVE_TASKS, values)).one()
+    database.announce([StoredEvent._make(each) for each in moved.events or ()])
+    return dict(moved.depends_on or {})
 
 
 async def move_run(

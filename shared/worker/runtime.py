@@ -1,25 +1,22 @@
 """The one worker runtime: claim an attempt, hold its lease, run the handler, record the result."""
 
 import asyncio
-import dataclasses
 import os
 import socket
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import structlog
-from sqlalchemy import func, insert
 
 from shared.control.runs import get_run
-from shared.control.tables import attempts, tasks
-from shared.control.transitions import move_tasks
+from shared.control.transitions import Guard, Move, move_tasks
 from shared.events.broker import NotNow
 from shared.events.models import Event, TaskEvent
 from shared.events.topology import STAGE_QUEUES, Queue
 from shared.faults import first_cause, is_transient
-from shared.problems import Refused
+from shared.problems import NotFound, Refused
 from shared.runs.outcome import Outcome, TaskFailed, Transient
 from shared.runs.records import Run
 from shared.runs.states import Reason, TaskState
@@ -29,12 +26,14 @@ from shared.worker.process import ServeOptions
 
 log = structlog.get_logger()
 _CANCELLATIONS = Queue(None, ("task.cancelled.#",))
+_RUNS_KEPT = 16
 
 
 @dataclass(frozen=True)
 class Assignment:
     deployment: Deployment
     run: Run
+    """As this worker first saw it, so its state and `stopping` may be out of date."""
     task: str
     attempt: int
     depends_on: tuple[str, ...]
@@ -42,14 +41,6 @@ class Assignment:
 
 Handler = Callable[[Assignment], Coroutine[Any, Any, Outcome]]
 """Returns, or raises `TaskFailed`, `Refused` or a transient error. It is cancelled if its attempt is."""
-
-
-@dataclass(frozen=True)
-class _Ending:
-    state: TaskState
-    reason: Reason
-    message: str | None = None
-    values: dict[str, Any] = field(default_factory=dict)
 
 
 async def work(deployment: Deployment, handlers: Mapping[str, Handler], options: ServeOptions) -> None:
@@ -78,11 +69,12 @@ class _Worker:
         self.leases = Leases(deployment)
         self._deployment, self._once = deployment, options.once
         self._name = f"{socket.gethostname()}:{os.getpid()}"
+        self._runs: dict[int, Run] = {}
 
     async def take(self, handler: Handler, slots: asyncio.Semaphore, event: Event) -> None:
         if not isinstance(event, TaskEvent):
             return
-        stop = self._deployment.stop
+        stop, store = self._deployment.stop, self._deployment.store
         async with slots:
             if stop.is_set():
                 raise NotNow
@@ -102,74 +94,50 @@ class _Worker:
                     if running.cancelled():
                         log.info("task taken away")
                         return
-                    ending = running.result()
-                    await persist(partial(self._record, event.pipeline, attempt, ending))
-                log.info("task ended", state=ending.state, reason=ending.reason)
+                    ending, still_ours = running.result(), Guard(TaskState.RUNNING, attempt.number)
+                    await persist(
+                        partial(
+                            move_tasks, store, event.pipeline, event.run, [event.task], ending, still_ours
+                        )
+                    )
+                log.info("task ended", state=ending.to, reason=ending.reason)
 
     async def _claim(self, event: TaskEvent) -> Assignment | None:
         """None for a message that is doubled or out of date."""
-        async with self._deployment.store.transaction() as transaction:
-            claimed = await move_tasks(
-                transaction,
-                event.pipeline,
-                event.run,
-                [event.task],
-                TaskState.RUNNING,
-                Reason.WORKING,
-                only_if=[tasks.c.attempts == event.attempts, tasks.c.stage == event.stage],
-                values={
-                    "attempts": tasks.c.attempts + 1,
-                    "lease_until": func.now() + self.leases.length,
-                    "started_at": func.coalesce(tasks.c.started_at, func.clock_timestamp()),
-                },
-            )
-            if not claimed:
-                return None
-            number = claimed[0].attempts
-            await transaction.execute(
-                insert(attempts),
-                {"run": event.run, "task": event.task, "number": number, "worker": self._name},
-            )
-            run = await get_run(transaction, event.run)
-        return Assignment(self._deployment, run, event.task, number, tuple(claimed[0].depends_on))
-
-    async def _record(self, pipeline: str, attempt: Attempt, ending: _Ending) -> None:
-        async with self._deployment.store.transaction() as transaction:
-            await move_tasks(
-                transaction,
-                pipeline,
-                attempt.run,
-                [attempt.task],
-                ending.state,
-                ending.reason,
-                ending.message,
-                only_if=[tasks.c.state == TaskState.RUNNING, tasks.c.attempts == attempt.number],
-                values=ending.values,
-            )
+        store = self._deployment.store
+        try:
+            run = self._runs.get(event.run) or await get_run(store, event.run)
+        except NotFound:
+            return None
+        self._runs = dict([*self._runs.items(), (run.id, run)][-_RUNS_KEPT:])
+        start = Move(TaskState.RUNNING, Reason.WORKING, worker=self._name, lease=self.leases.length)
+        claimed = await move_tasks(
+            store, run.pipeline, run.id, [event.task], start, Guard(attempts=event.attempts)
+        )
+        if not claimed:
+            return None
+        return Assignment(self._deployment, run, event.task, event.attempts + 1, tuple(claimed[event.task]))
 
 
-async def _end(handler: Handler, assignment: Assignment) -> _Ending:
+async def _end(handler: Handler, assignment: Assignment) -> Move:
     try:
         outcome = await handler(assignment)
     except Exception as raised:
         return _ending_of(first_cause(raised))
-    values = {"rows": outcome.rows, "outcome": outcome.model_dump(mode="json", exclude_defaults=True)}
-    return _Ending(outcome.state, outcome.reason, outcome.message, values)
+    return Move(outcome.state, outcome.reason, outcome.message, outcome)
 
 
-def _ending_of(error: BaseException) -> _Ending:
+def _ending_of(error: BaseException) -> Move:
     """Only our own exceptions keep their text. Any other could quote a row."""
     if isinstance(error, Refused):
-        values = {"problem": dataclasses.asdict(error.problems[0])}
-        return _Ending(TaskState.FAILED, Reason.REFUSED, str(error), values)
+        return Move(TaskState.FAILED, Reason.REFUSED, str(error), problem=error.problems[0])
     if isinstance(error, TaskFailed):
-        values = {"problem": dataclasses.asdict(error.problem), "outcome": {"details": error.details}}
-        return _Ending(TaskState.FAILED, error.reason, str(error), values)
+        return Move(TaskState.FAILED, error.reason, str(error), Outcome(details=error.details), error.problem)
     if isinstance(error, Transient):
-        return _Ending(TaskState.INTERRUPTED, Reason.TRANSIENT_FAULT, str(error))
+        return Move(TaskState.INTERRUPTED, Reason.TRANSIENT_FAULT, str(error))
     if is_transient(error):
         state, reason = TaskState.INTERRUPTED, Reason.TRANSIENT_FAULT
     else:
         state, reason = TaskState.FAILED, Reason.INTERNAL_ERROR
         log.error("a handler raised", exc_info=error)
-    return _Ending(state, reason, f"{reason.sentence} ({type(error).__name__})")
+    return Move(state, reason, f"{reason.sentence} ({type(error).__name__})")

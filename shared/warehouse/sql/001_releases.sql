@@ -65,9 +65,21 @@ begin
     return receipt;
 end $$;
 
+-- The physical tables that this transaction has read, whatever views or functions it went through.
+create function nightrounds.tables_read() returns table (name text, schema name)
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return query
+    select (substr(n.nspname, 17) || '.' || c.relname) collate "default", n.nspname
+    from pg_class c join pg_namespace n on n.oid = c.relnamespace
+    where c.oid = any(array(select relation from pg_locks where pid = pg_backend_pid()))
+        and c.relkind = 'r' and n.nspname ~ '^nr_[0-9a-f]{12}_';
+end $$;
+
 -- What would let the builder change a table, or run code as its reader, after the table is taken over.
 create function nightrounds.strings_attached(target regclass) returns text
-language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+language plpgsql stable
+set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan as $$
 begin
     if exists (
         select from pg_class

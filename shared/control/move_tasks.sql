@@ -1,0 +1,48 @@
+-- Moves tasks, opens or closes their attempts, and writes their events to the outbox.
+-- Every task passes through here three times, so it is one statement and one round trip.
+with asked as (
+    select cast(:state as text) as state, clock_timestamp() as at
+), moved as (
+    update tasks t set
+        state = asked.state,
+        reason = :reason,
+        message = :message,
+        changed_at = asked.at,
+        attempts = t.attempts + cast(asked.state = 'running' as int),
+        lease_until = asked.at + cast(:lease as interval),
+        started_at = coalesce(t.started_at, case asked.state when 'running' then asked.at end),
+        finished_at = case when cast(:is_final as boolean) then asked.at end,
+        rows = :rows,
+        cause = :cause,
+        problem = cast(:problem as jsonb),
+        outcome = cast(:outcome as jsonb)
+    from asked
+    where t.run = :run and t.id = any(cast(:ids as text[])) and t.state = any(cast(:old_states as text[]))
+        and t.attempts = coalesce(cast(:attempts as int), t.attempts)
+        and (t.lease_until < asked.at or not cast(:lease_expired as boolean))
+    returning t.run, t.id, t.stage, t.state, t.reason, t.message, t.attempts, t.rows, t.depends_on, t.position
+), opened as (
+    insert into attempts (run, task, number, worker)
+    select run, id, attempts, :worker from moved where state = 'running'
+), closed as (
+    update attempts a set state = moved.state, reason = moved.reason, finished_at = asked.at
+    from moved, asked
+    where a.run = :run and a.task = any(cast(:ids as text[])) and (a.task, a.number) = (moved.id, moved.attempts)
+        and a.finished_at is null
+), written as (
+    insert into events (run, routing_key, body)
+    select run, cast(:routing_prefix as text) || stage, cast(
+        envelope || jsonb_build_object(
+            'id', gen_random_uuid(),
+            'data', envelope -> 'data' || jsonb_build_object('task', id, 'stage', stage, 'attempts', attempts)
+        ) as text
+    )
+    from moved, cast(:envelope as jsonb) as envelope
+    order by position
+    returning id, routing_key, body
+), queued as (
+    insert into outbox (event) select id from written
+)
+select
+    (select jsonb_object_agg(id, depends_on) from moved) as depends_on,
+    (select jsonb_agg(jsonb_build_array(id, routing_key, body) order by id) from written) as events
