@@ -1,7 +1,15 @@
 """The builder for each kind of task."""
 
-from services.transform import measures, queries
-from shared.definitions.queries import CareGap, Measure, MeasureResults, Model, Population, RiskModel
+from services.transform import care_gaps, measures, queries, risk_models
+from shared.definitions.queries import (
+    CareGap,
+    FactorModel,
+    Measure,
+    MeasureResults,
+    Model,
+    Population,
+    RiskModel,
+)
 from shared.definitions.task import TaskSettings
 from shared.runs.outcome import Outcome
 from shared.warehouse.build import Builder, Job
@@ -10,8 +18,9 @@ from shared.worker.jobs import run_job
 BUILDERS: dict[type[TaskSettings], Builder] = {
     Model: queries.build_model,
     Population: queries.build_population,
-    CareGap: queries.build_care_gap,
-    RiskModel: queries.build_risk_model,
+    CareGap: care_gaps.build_care_gap,
+    RiskModel: risk_models.build_risk_model,
+    FactorModel: risk_models.build_factor_model,
     Measure: measures.build_measure,
     MeasureResults: measures.assemble_results,
 }

@@ -9,6 +9,7 @@ import networkx
 from shared.definitions.acquisition import read_plans
 from shared.definitions.folder import Files, Folder
 from shared.definitions.limits import MAX_TASKS
+from shared.definitions.linking import link
 from shared.definitions.lookups import read_lookups
 from shared.definitions.queries import read_queries
 from shared.definitions.settings import PipelineSettings
@@ -66,7 +67,7 @@ def load_pipeline(files: Files) -> Pipeline:
     folder = Folder(files)
     settings = read_settings(folder)
     tasks: dict[str, Task] = {}
-    for task in (task for read in _TASK_READERS for task in read(folder, settings)):
+    for task in link([task for read in _TASK_READERS for task in read(folder, settings)], folder, files):
         other = tasks.setdefault(task.id, task)
         if other is not task:
             folder.problems.append(task.problem(f"{other.path} also defines {task.id}"))
