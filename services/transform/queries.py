@@ -1,6 +1,6 @@
 """Builders for the tasks whose one table is their query's result."""
 
-from services.transform.contracts import PATIENTS, RISK_MODEL, Contract, enforce
+from services.transform.contracts import PATIENTS, enforce
 from shared.definitions.queries import Model
 from shared.runs.outcome import Outcome
 from shared.runs.results import PopulationReport, Report
@@ -32,18 +32,3 @@ async def finish(build: Build, rows: int, report: Report | None = None) -> Outco
     await build.execute(f"analyze {table}")
     build.add(name, rows)
     return Outcome(rows=rows, details=report.details if report else {})
-
-
-async def build_care_gap(build: Build) -> Outcome:
-    return await _build(build, PATIENTS)
-
-
-async def build_risk_model(build: Build) -> Outcome:
-    return await _build(build, RISK_MODEL)
-
-
-async def _build(build: Build, contract: Contract) -> Outcome:
-    table = build.draft(build.job.task.produces[0])
-    rows = await build.run_script(build.job.task.query, table)
-    await enforce(build, table, contract)
-    return await finish(build, rows)

@@ -25,13 +25,7 @@ from shared.warehouse.database import APPLICATION, Warehouse
 from shared.warehouse.errors import sql_failure, while_preparing, while_running
 from shared.warehouse.evidence import ROWS_KEPT, keep_evidence
 
-_LOCKED_TABLES = """
-    select substr(n.nspname, 17) || '.' || c.relname as name, n.nspname as schema
-    from pg_catalog.pg_locks l
-    join pg_catalog.pg_class c on c.oid = l.relation
-    join pg_catalog.pg_namespace n on n.oid = c.relnamespace
-    where l.pid = pg_catalog.pg_backend_pid() and c.relkind = 'r' and n.nspname ~ '^nr_[0-9a-f]{12}_'
-"""
+_LOCKED_TABLES = "select * from nightrounds.tables_read()"
 
 
 @dataclass(frozen=True)
