@@ -2,11 +2,33 @@
 connection: ehr
 schedule: "0 2 * * *"
 tables:
-  patients: {key: [id], patient_key: id, columns: {birthdate: date, deathdate: date}}
-  encounters: {key: [id], patient_key: patient, date_column: start, columns: {start: timestamptz, stop: timestamptz}}
-  conditions: {patient_key: patient, date_column: start, columns: {start: date, stop: date}}
-  medications: {patient_key: patient, date_column: start, columns: {start: timestamptz, stop: timestamptz}}
-  observations: {patient_key: patient, date_column: date, columns: {date: timestamptz}}
-  procedures: {patient_key: patient, date_column: start, columns: {start: timestamptz}}
-  providers: {reference: true}
-  organizations: {reference: true}
+  patients:
+    key: [id]
+    patient_key: id
+    columns: {birthdate: date, deathdate: date}
+  encounters:
+    key: [id]
+    patient_key: patient
+    date_column: start
+    columns: {start: timestamptz, stop: timestamptz}
+  conditions:
+    patient_key: patient
+    date_column: start
+    columns: {start: date, stop: date}
+  medications:
+    patient_key: patient
+    date_column: start
+    columns: {start: timestamptz, stop: timestamptz}
+  # Some exports leave these two out. They are then empty, with the columns given here.
+  observations:
+    optional: true
+    patient_key: patient
+    date_column: date
+    columns: {date: timestamptz, patient: text, encounter: text, code: text, description: text, value: text, units: text}
+  procedures:
+    optional: true
+    patient_key: patient
+    date_column: start
+    columns: {start: timestamptz, patient: text, encounter: text, code: text, description: text}
+  providers: {key: [id], reference: true}
+  organizations: {key: [id], reference: true}

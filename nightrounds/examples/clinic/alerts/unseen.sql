@@ -1,4 +1,0 @@
-/*---
-recipients: [care-team@example.org]
-*/
-select patient_id from care_gaps.no_recent_visit

@@ -1,0 +1,6 @@
+/*---
+description: Living patients who have diabetes
+*/
+select patient_id
+from rdm.patients
+where died_on is null and patient_id in (select patient_id from diagnosed('diabetes', :as_of, :as_of))

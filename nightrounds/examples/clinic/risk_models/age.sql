@@ -1,1 +1,0 @@
-select patient_id, age / 10 as score from rdm.patients

@@ -1,0 +1,7 @@
+description: Points for age and for chronic disease. The weights are an illustration, and are not validated.
+population: adults
+factors:
+  - {population: diabetes, weight: 2}
+  - {population: hypertension, weight: 1}
+  - {population: older_adults, weight: 1}
+levels: {low: 0, medium: 2, high: 3}
