@@ -1,12 +1,13 @@
 """A file of CREATE FUNCTION statements, with the tables and functions that their bodies name."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
 from shared.problems import Problem, Refused
 from shared.sql.preparation import created_table
-from shared.sql.references import Call, find_calls, find_parameters, find_references
+from shared.sql.references import Call, after_brackets, find_calls, find_parameters, find_references
 from shared.sql.script import Script, Statement, read_tokens, split_statements
 from shared.sql.tokens import Kind, Token
 
@@ -91,3 +92,48 @@ def _support_functions(tokens: Sequence[Token]) -> Iterator[Call]:
         if token.bare.endswith("func") and tokens[index + 1].bare == "=":
             name = tokens[index + 2 : index + (5 if tokens[index + 3].bare == "." else 3)]
             yield Call("".join(part.value for part in name), name[0].start, name[-1].start)
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    arguments: tuple[str, ...]
+    results: tuple[str, ...]
+    """The columns of RETURNS TABLE."""
+    query: str | None
+    """The body, if it is one query in SQL and the function has no overload."""
+
+
+def signatures(file: Script) -> list[Signature]:
+    found: dict[str, Signature] = {}
+    for statement in file.statements:
+        tokens = read_tokens(file.path, file.text[statement.start : statement.end], statement.start)
+        words = [token.bare for token in tokens]
+        name = statement.calls[0].name.rpartition(".")[2]
+        returns_table = ("returns", "table") in pairwise(words)
+        results = _first_words(tokens, words.index("table") + 1) if returns_table else ()
+        query = None if name in found else _one_query(file, tokens)
+        found[name] = Signature(name, _first_words(tokens, words.index("(")), results, query)
+    return list(found.values())
+
+
+def _one_query(file: Script, tokens: Sequence[Token]) -> str | None:
+    words, body = [token.bare for token in tokens], _body(file.path, file.text, tokens)
+    if "atomic" in words:
+        body = list(tokens[words.index("atomic") + 1 : -1])
+    elif "return" in words:
+        return "select" + file.text[tokens[words.index("return")].end : tokens[-1].end]
+    statements = split_statements(body)
+    if len(statements) == 1 and body[0].bare in ("select", "with"):
+        return file.text[body[0].start : statements[0][-1].end]
+    return None
+
+
+def _first_words(tokens: Sequence[Token], opening: int) -> tuple[str, ...]:
+    """Of each item in the brackets at `opening`."""
+    names, index, end = [], opening + 1, after_brackets(tokens, opening) - 1
+    while index < end:
+        if tokens[index - 1].bare in ("(", ","):
+            names.append(tokens[index + (tokens[index].bare in ("in", "variadic"))].value)
+        index = max(after_brackets(tokens, index), index + 1)
+    return tuple(names)

@@ -1,0 +1,40 @@
+"""What a table reads, and what reads it."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nightrounds.output import AsJson, report
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    MERMAID = "mermaid"
+
+
+@app.command()
+def lineage(
+    pipeline: Annotated[str, typer.Argument(metavar="DIR-or-NAME", help="A folder needs no server.")],
+    subject: Annotated[
+        str | None, typer.Argument(metavar="[TABLE]", help="A table, TABLE.COLUMN or a task. Left out: all.")
+    ] = None,
+    form: Annotated[Format, typer.Option("--format")] = Format.TEXT,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a table reads and what reads it, down to columns."""
+    from nightrounds.client import Client, pipeline_path
+    from nightrounds.folders import read_folder
+    from shared.definitions.pipeline import load_pipeline
+    from shared.lineage.drawing import as_mermaid, as_text
+    from shared.lineage.graph import trace
+    from shared.lineage.models import Lineage
+
+    if Path(pipeline).is_dir() or "/" in pipeline:
+        found = trace(load_pipeline(read_folder(Path(pipeline))), subject)
+    else:
+        found = Lineage.model_validate(Client().get(f"{pipeline_path(pipeline)}/lineage", of=subject))
+    report(as_json, found, *([as_mermaid(found)] if form is Format.MERMAID else as_text(found)))

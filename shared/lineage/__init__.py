@@ -1,0 +1,1 @@
+"""What each table reads and what reads it, down to columns."""

@@ -1,0 +1,260 @@
+"""Follows each column of a script's result back to the tables that the script reads."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+
+from shared.lineage.shapes import NONE, Shape, Source, Sources, Unreadable, doubtful
+from shared.sql.functions import Signature, signatures
+from shared.sql.script import Script
+
+_DATES = dict.fromkeys(("as_of", "period_start", "period_end"), date(2000, 1, 1))
+_MOVE_NO_VALUE = ("analy", "set", "drop", "truncate")
+_CHOOSE_ROWS = ("where", "group", "having", "distinct", "order", "windows")
+
+
+@dataclass(frozen=True)
+class _Scope:
+    tables: Mapping[str, Shape] = field(default_factory=dict)
+    """Temporary tables and common table expressions."""
+    levels: tuple[Mapping[str, Shape], ...] = ()
+    """The FROM list of each enclosing query, by alias, the innermost first."""
+
+    def within(self, level: Mapping[str, Shape]) -> "_Scope":
+        return replace(self, levels=(level, *self.levels))
+
+    def column(self, qualifier: str, name: str) -> Sources:
+        if qualifier:
+            shape = next((level[qualifier] for level in self.levels if qualifier in level), Shape())
+            return shape.everything if name == "*" else shape.sources(name)
+        for level in self.levels:
+            if having := [shape for shape in level.values() if name in shape.columns]:
+                return NONE.union(*(shape.columns[name] for shape in having))
+            if name in level:
+                return level[name].everything
+        candidates = [shape for level in self.levels for shape in level.values() if shape.is_open]
+        found = NONE.union(*(shape.sources(name) for shape in candidates))
+        return found if len(candidates) == 1 else doubtful(found)
+
+
+class Tracer:
+    def __init__(self, script: Script, functions: Sequence[Script], shape_of: Callable[[str], Shape]) -> None:
+        self._script, self._shape_of = script, shape_of
+        self._functions = {each.name: (each, file) for file in functions for each in signatures(file)}
+        self._calling: set[str] = set()
+        self.filters: set[Source] = set()
+        """The columns that decide which rows there are."""
+        self.notes: set[str] = set()
+
+    def trace(self) -> Shape:
+        """Raises `Unreadable`."""
+        *preparation, query = (statement.sql for statement in self._script.render({}, _DATES))
+        temporary: dict[str, Shape] = {}
+        for sql in preparation:
+            if not sql.lower().startswith(_MOVE_NO_VALUE) and "index" not in sql.lower().split()[1:3]:
+                self._prepare(_parse(sql), temporary)
+        return self._query(_parse(query), _Scope(temporary))
+
+    def _prepare(self, statement: exp.Expr, temporary: dict[str, Shape]) -> None:
+        scope = _Scope(dict(temporary))
+        target = statement.args["into"].this if statement.args.get("into") else statement.this
+        names = [each.name for each in target.expressions] if isinstance(target, exp.Schema) else []
+        table = target.this if isinstance(target, exp.Schema) else target
+        if not isinstance(table, exp.Table):
+            raise Unreadable
+        match statement:
+            case exp.Select():
+                temporary[table.name] = self._query(statement, scope)
+            case exp.Create() if like := statement.find(exp.LikeProperty):
+                temporary[table.name] = Shape(dict.fromkeys(self._source(like.this, scope).columns, NONE))
+            case exp.Create():
+                made = self._query(statement.expression, scope) if statement.expression else Shape()
+                temporary[table.name] = made.renamed(names)
+            case exp.Insert() if not statement.args.get("conflict"):
+                added = self._query(statement.expression, self._with(statement, scope))
+                before = temporary[table.name]
+                temporary[table.name] = before.beside(added.renamed(names)) if names else before.above(added)
+            case exp.Update() | exp.Delete():
+                scope = self._with(statement, scope)
+                scope = self._from(statement, scope, [table, *(statement.args.get("using") or [])])
+                self._choose(statement, scope)
+                for each in statement.expressions:
+                    if not isinstance(each.this, exp.Column):
+                        raise Unreadable
+                    name, before = each.this.name, temporary[table.name]
+                    sources = before.sources(name) | self._value(each.expression, scope)
+                    temporary[table.name] = before.beside(Shape({name: sources}))
+            case _:
+                raise Unreadable
+
+    def _query(self, node: exp.Expr | None, scope: _Scope) -> Shape:
+        if node is None:
+            raise Unreadable
+        scope = self._with(node, scope)
+        match node:
+            case exp.Subquery() | exp.Paren() if not isinstance(node.this, exp.Table):
+                return self._query(node.this, scope)
+            case exp.Except():
+                self.filters |= self._query(node.expression, scope).everything
+                return self._query(node.this, scope)
+            case exp.SetOperation():
+                return self._query(node.this, scope).above(self._query(node.expression, scope))
+            case exp.Values():
+                columns = zip(*(row.expressions for row in node.expressions), strict=False)
+                return Shape(
+                    {
+                        f"column{number}": NONE.union(*(self._value(each, scope) for each in column))
+                        for number, column in enumerate(columns, 1)
+                    }
+                )
+            case exp.Select():
+                return self._select(node, self._from(node, scope))
+        raise Unreadable
+
+    def _with(self, node: exp.Expr, scope: _Scope) -> _Scope:
+        common = node.args.get("with_")
+        for each in common.expressions if common else ():
+            rounds = [each.this]
+            if common and common.recursive and isinstance(each.this, exp.Union):
+                # Each round carries values one step further, and none can take more steps than there are columns.
+                rounds = [each.this.this, *rounds * len(each.this.selects)]
+            for query in rounds:
+                shape = self._query(query, scope).renamed(each.alias_column_names)
+                scope = replace(scope, tables={**scope.tables, each.alias: shape})
+        return scope
+
+    def _from(self, node: exp.Expr, scope: _Scope, first: Sequence[exp.Expr] = ()) -> _Scope:
+        level: dict[str, Shape] = {}
+        inner = scope.within(level)  # it fills as we go, so that a lateral query sees what precedes it
+
+        def add(item: exp.Expr) -> None:
+            if isinstance(item, exp.Subquery) and isinstance(item.this, exp.Table) and not item.alias:
+                add(item.this)
+            else:
+                shape = self._source(item, inner).renamed(item.alias_column_names)
+                level[item.alias_or_name or _label(item.this) or f"item {len(level)}"] = shape
+            for join in item.args.get("joins") or () if not isinstance(item, exp.Select) else ():
+                add_join(join)
+
+        def add_join(join: exp.Join) -> None:
+            add(join.this)
+            if condition := join.args.get("on"):
+                self.filters |= self._value(condition, inner)
+            for name in join.args.get("using") or ():
+                *left, right = level.values()
+                self.filters |= right.sources(name.name)
+                self.filters |= _Scope(levels=(dict(zip(level, left, strict=False)),)).column("", name.name)
+
+        for item in (*first, *([node.args["from_"].this] if node.args.get("from_") else [])):
+            add(item)
+        for join in node.args.get("joins") or ():
+            add_join(join)
+        return inner
+
+    def _source(self, item: exp.Expr, scope: _Scope) -> Shape:
+        if isinstance(item, exp.Table) and isinstance(item.this, exp.Identifier):
+            if item.db in ("", "pg_temp") and item.name in scope.tables:
+                return scope.tables[item.name]
+            return self._shape_of(f"{item.db or self._script.schema}.{item.name}")
+        inside = item.this if isinstance(item, exp.Table | exp.Lateral) else item
+        if isinstance(inside, exp.Query | exp.Values):
+            return self._query(inside, scope)
+        if isinstance(inside, exp.Anonymous) and _label(inside) in self._functions:
+            return self._call(inside, scope)
+        sources = self._value(inside, scope)  # unnest, generate_series and their like
+        names = item.alias_column_names or [item.alias or _label(inside)]
+        return Shape(dict.fromkeys(names, sources), opaque=NONE if item.alias_column_names else sources)
+
+    def _select(self, node: exp.Select, scope: _Scope) -> Shape:
+        result, level = Shape(), scope.levels[0]
+        for number, item in enumerate(node.expressions, 1):
+            if isinstance(item, exp.Star):
+                for shape in level.values():
+                    result = result.beside(shape)
+            elif isinstance(item, exp.Column) and item.is_star:
+                result = result.beside(level.get(item.table, Shape()))
+            else:
+                name = _label(item)
+                name = name if name and name not in result.columns else f"column{number}"
+                result = result.beside(Shape({name: self._value(item, scope)}))
+        self._choose(node, scope, result)
+        return result
+
+    def _choose(self, node: exp.Expr, scope: _Scope, result: Shape | None = None) -> None:
+        for clause in _CHOOSE_ROWS:
+            # GROUP BY and ORDER BY may name a column of the result.
+            named = result and clause in ("group", "order", "distinct")
+            seen = scope.within({"": Shape(result.columns)}) if result and named else scope
+            parts = node.args.get(clause) or []
+            for part in parts if isinstance(parts, list) else [parts]:
+                self.filters |= self._value(part, seen)
+
+    def _value(self, node: exp.Expr, scope: _Scope) -> Sources:
+        found: set[Source] = set()
+        pending = [node]
+        while pending:
+            match each := pending.pop():
+                case exp.Column():
+                    found |= scope.column(each.table, each.name)
+                case exp.Query():
+                    found |= self._query(each, scope).everything
+                case exp.Anonymous() if _label(each) in self._functions:
+                    found |= self._call(each, scope).everything
+                case _:
+                    pending += each.iter_expressions()
+        return frozenset(found)
+
+    def _call(self, call: exp.Anonymous, scope: _Scope) -> Shape:
+        signature, file = self._functions[_label(call)]
+        given = [self._value(each, scope) for each in call.expressions]
+        by_position = not any(isinstance(each, exp.Kwarg) for each in call.expressions)
+        if signature.query and by_position and signature.name not in self._calling:
+            self._calling.add(signature.name)
+            try:
+                return self._body(signature, given)
+            except Unreadable:
+                pass
+            finally:
+                self._calling.remove(signature.name)
+        unknown = {Source(file.name_of(each), None, False) for each in file.reads}
+        if unknown:
+            self.notes.add(f"the columns that the function {signature.name} reads are not known")
+        sources = NONE.union(*given, unknown)
+        return Shape(dict.fromkeys(signature.results, sources), opaque=NONE if signature.results else sources)
+
+    def _body(self, signature: Signature, given: list[Sources]) -> Shape:
+        arguments = Shape(
+            dict(zip(signature.arguments, [*given, *[NONE] * len(signature.arguments)], strict=False))
+        )
+        body = _parse(signature.query or "")
+        if body.find(exp.Parameter, exp.Placeholder):
+            raise Unreadable
+        return self._query(body, _Scope().within({signature.name: arguments})).renamed(signature.results)
+
+
+def _parse(sql: str) -> exp.Expr:
+    try:
+        return normalize_identifiers(sqlglot.parse_one(sql, dialect="postgres"), dialect="postgres")
+    except (SqlglotError, RecursionError):
+        raise Unreadable from None
+
+
+def _label(node: object) -> str:
+    """The name that PostgreSQL gives a column or a function's rows, in the usual cases."""
+    match node:
+        case exp.Alias():
+            return node.alias
+        case exp.Column():
+            return node.name
+        case exp.Cast() | exp.Paren() | exp.Window() | exp.Filter():
+            return _label(node.this)
+        case exp.Anonymous():
+            return node.name.lower()
+        case exp.Func():
+            return node.sql_name().lower()
+    return ""

@@ -1,0 +1,98 @@
+"""Lineage as text, and as a Mermaid flowchart."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from shared.lineage.models import ColumnLink, Lineage
+
+_Edge = tuple[str, str, bool]
+"""From, to, and whether it is certain."""
+
+
+def as_text(lineage: Lineage) -> list[str]:
+    edges = _edges(lineage)
+    if lineage.table is None:
+        sources = _grouped((target, source) for source, target, _ in edges)
+        return [
+            f"{name} <- {', '.join(sources[name])}" if name in sources else name for name in lineage.tasks
+        ]
+    root = f"{lineage.table}.{lineage.column}" if lineage.column else lineage.table
+    task = lineage.tasks.get(lineage.table, root)
+    lines = [root if task == root else f"{root} ({task})", "", "reads"]
+    lines += _tree(root, [(target, source, certain) for source, target, certain in edges])
+    lines += ["", "is read by", *_tree(root, edges)]
+    if lineage.column is None and lineage.columns:
+        lines += ["", "columns", *_columns(lineage)]
+    notes = list(lineage.notes)
+    if not all(link.certain for link in lineage.columns):
+        notes.append("? marks a link that the SQL alone does not settle")
+    return [*lines, *([""] if notes else []), *notes]
+
+
+def as_mermaid(lineage: Lineage) -> str:
+    edges = _edges(lineage)
+    root = f"{lineage.table}.{lineage.column}" if lineage.column else lineage.table
+    names = dict.fromkeys(
+        [*([root] if root else lineage.tasks), *(name for edge in edges for name in edge[:2])]
+    )
+    ids = {name: f"n{number}" for number, name in enumerate(names)}
+    lines = [
+        *(f'{id}["{_escaped(name)}"]' for name, id in ids.items()),
+        *(f"{ids[source]} {'-->' if certain else '-.->'} {ids[target]}" for source, target, certain in edges),
+        *([f"style {ids[root]} stroke-width:3px"] if root else []),
+        *(f"%% {_escaped(note)}" for note in lineage.notes),
+    ]
+    return "\n    ".join(["flowchart LR", *lines])
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[^\w .,/()*:-]", lambda found: f"#{ord(found[0])};", text)
+
+
+def _edges(lineage: Lineage) -> list[_Edge]:
+    if lineage.column:
+        return [(_source(link), _target(link), link.certain) for link in lineage.columns]
+    return [(link.source, link.target, True) for link in lineage.tables]
+
+
+def _source(link: ColumnLink) -> str:
+    return f"{link.source}.{link.source_column or '*'}"
+
+
+def _target(link: ColumnLink) -> str:
+    return f"{link.target}.{link.target_column}" if link.target_column else f"{link.target} (rows)"
+
+
+def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
+
+
+def _tree(root: str, edges: list[_Edge]) -> Iterator[str]:
+    children = _grouped((parent, child) for parent, child, _ in edges)
+    unsure = {(parent, child) for parent, child, certain in edges if not certain}
+    pending, seen = [(root, child, 1) for child in reversed(children[root])], set()
+    if not pending:
+        yield "  nothing"
+    while pending:
+        parent, name, depth = pending.pop()
+        again = " (as above)" if name in seen and children[name] else ""
+        yield f"{'  ' * depth}{name}{'?' * ((parent, name) in unsure)}{again}"
+        if name not in seen:
+            seen.add(name)
+            pending += [(name, child, depth + 1) for child in reversed(children[name])]
+
+
+def _columns(lineage: Lineage) -> Iterator[str]:
+    def line(link: ColumnLink) -> tuple[str, str]:
+        mark = "" if link.certain else "?"
+        if link.target == lineage.table:
+            return link.target_column or "(rows)", f"<- {_source(link)}{mark}"
+        return link.source_column or "*", f"-> {_target(link)}{mark}"
+
+    for column, links in _grouped(map(line, lineage.columns)).items():
+        yield f"  {column}"
+        yield from (f"    {each}" for each in links)
