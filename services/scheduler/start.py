@@ -7,6 +7,7 @@ from shared.control.store import Transaction
 from shared.control.tables import runs, tasks
 from shared.control.transitions import move_run
 from shared.definitions.pipeline import Pipeline
+from shared.exports.plan import plan_export
 from shared.problems import Conflict, Refused
 from shared.runs.plan import Plan, make_plan
 from shared.runs.records import Run
@@ -33,7 +34,7 @@ async def start_run(deployment: Deployment, run: Run) -> Run:
         try:
             if isinstance(pipeline, Refused):
                 raise pipeline
-            plan = make_plan(pipeline, run.request, await get_history(transaction, run.pipeline, run.request))
+            plan = await _plan(transaction, pipeline, run)
         except Refused as refused:
             reason = Reason.SUPERSEDED if isinstance(refused, Conflict) else Reason.REFUSED
             return await move_run(transaction, run, RunState.FAILED, reason, str(refused))
@@ -41,6 +42,12 @@ async def start_run(deployment: Deployment, run: Run) -> Run:
         return await move_run(
             transaction, run, RunState.RUNNING, Reason.WORKING, plan=plan.model_dump(mode="json")
         )
+
+
+async def _plan(transaction: Transaction, pipeline: Pipeline, run: Run) -> Plan:
+    if run.request.study is not None:
+        return plan_export(pipeline.studies.find(run.request.study))
+    return make_plan(pipeline, run.request, await get_history(transaction, run.pipeline, run.request))
 
 
 async def _must_wait(transaction: Transaction, run: Run) -> bool:

@@ -20,7 +20,7 @@ _SETTINGS = {
     "unix_socket_directories": "",
     "timezone": "UTC",
     "max_connections": "300",
-    "max_locks_per_transaction": "512",
+    "max_locks_per_transaction": "128",
     "shared_buffers": "256MB",
     "work_mem": "32MB",
     "maintenance_work_mem": "256MB",
@@ -34,8 +34,10 @@ _SETTINGS = {
 
 
 class PostgresServer:
+    package = POSTGRES
+
     def __init__(self, folder: Path, settings: Mapping[str, str] = {}) -> None:
-        self.folder, self._settings = folder, _SETTINGS | dict(settings)
+        self.folder, self.settings = folder, _SETTINGS | dict(settings)
         self.memory, self.daemon = Memory(folder), Daemon("postgres", folder)
 
     @property
@@ -55,12 +57,14 @@ class PostgresServer:
             self.make_room()
             if not (self.data / "PG_VERSION").exists():
                 self._initialise()
-            settings = self._settings | {"port": str(self.memory.claim_port("port"))}
-            flags = [f"--{name}={value}" for name, value in settings.items()]
-            self.daemon.start(
-                [_program("postgres"), "-D", self.data, *flags], {"LC_ALL": "C"}, **unprivileged()
-            )
-        self.daemon.wait_until(self._is_ready)
+            self.launch(self.settings | {"port": str(self.memory.claim_port("port"))})
+        self.daemon.wait_until(self.is_ready)
+
+    def launch(self, settings: Mapping[str, str]) -> None:
+        flags = [f"--{name}={value}" for name, value in settings.items()]
+        self.daemon.start(
+            [self.program("postgres"), "-D", self.data, *flags], {"LC_ALL": "C"}, **unprivileged()
+        )
 
     def stop(self) -> None:
         self.daemon.stop(signal.SIGINT, seconds=120)
@@ -86,10 +90,13 @@ class PostgresServer:
         cluster.symlink_to(tempfile.mkdtemp(prefix="postgres-", dir=_ROOTS_DATA))
         os.chown(cluster, unprivileged()["user"], unprivileged()["group"])
 
+    def program(self, name: str) -> str:
+        return str(installed(self.package) / "bin" / name)
+
     def run(self, program: str, *arguments: str | Path, env: Mapping[str, str] = {}, input: str = "") -> str:
         """One of PostgreSQL's programs, as the server's user. Secrets go in `env` or `input`, which `ps` hides."""
         done = subprocess.run(
-            [_program(program), *arguments],
+            [self.program(program), *arguments],
             env={"LC_ALL": "C", **env},
             cwd="/",
             input=input,
@@ -139,13 +146,9 @@ class PostgresServer:
         finally:
             password.unlink()
 
-    def _is_ready(self) -> bool:
-        probe = [_program("pg_isready"), "-q", "-h", LOOPBACK, "-p", str(self.port), "-U", "postgres"]
+    def is_ready(self, host: str = LOOPBACK, port: str = "") -> bool:
+        probe = [self.program("pg_isready"), "-q", "-h", host, "-p", port or str(self.port), "-U", "postgres"]
         return subprocess.run(probe, env={}).returncode == 0
-
-
-def _program(name: str) -> str:
-    return str(installed(POSTGRES) / "bin" / name)
 
 
 @contextmanager

@@ -1,0 +1,77 @@
+"""Exporting a study."""
+
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
+
+import typer
+
+from nightrounds.commands.run import NoWait
+from nightrounds.output import NOT_WHOLLY, AsJson, report, table
+
+if TYPE_CHECKING:
+    from shared.exports.report import Export
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    pipeline: Annotated[
+        str, typer.Argument(help="A pipeline's name; or `fail` or `show`, before an export's id.")
+    ],
+    study: Annotated[str, typer.Argument(metavar="STUDY-or-ID")],
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Export a study to its recipient. `export show ID` shows an export, and `export fail ID` ends one."""
+    from nightrounds.client import Client, pipeline_path
+    from nightrounds.progress import follow
+    from shared.exports.report import Export
+
+    client = Client()
+    verb = pipeline if pipeline in ("fail", "show") and study.isdecimal() else "start"
+    if verb == "start":
+        id = client.post(f"{pipeline_path(pipeline)}/studies/{quote(study, safe='')}/exports")["id"]
+    else:
+        id = int(study)
+    if verb == "fail":
+        client.post(f"/exports/{id}/fail")
+    if verb != "show" and not no_wait:
+        follow(client, id, quiet=as_json)
+    found = Export.model_validate(client.get(f"/exports/{id}"))
+    report(as_json, found, *describe(found))
+    if not no_wait and found.state != {"start": "succeeded", "fail": "failed"}.get(verb, found.state):
+        raise typer.Exit(NOT_WHOLLY)
+
+
+@app.command()
+def exports(
+    pipeline: Annotated[str | None, typer.Argument(help="Default: every pipeline.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000)] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List exports, newest first."""
+    from nightrounds.client import Client
+
+    items = Client().get("/exports", pipeline=pipeline, limit=limit)["items"]
+    header = ["id", "pipeline", "study", "version", "privacy", "as_of", "state", "key"]
+    report(as_json, items, *table(header, ([item[name] for name in header] for item in items)))
+
+
+def describe(found: "Export") -> list[str]:
+    counts = found.counts
+    lines = [*table(["table", "rows"], counts.tables.items()), ""] if counts.tables else []
+    lines += [f"warning: {warning}" for task in found.tasks for warning in task.warnings]
+    for task in found.tasks:
+        if task.state == "failed":
+            lines += [f"{task.id} failed:", *(f"  {line}" for line in task.message.splitlines())]
+    lines.append(
+        f"Export {found.id} of {found.study}, version {found.version}, {found.privacy}: {found.state}."
+    )
+    if found.key:
+        lines.append(f"Delivered to {found.bucket} as {found.key}, and unzipped as {found.tree}")
+    elif found.finished_at:
+        lines.append(f"{found.stopping.sentence + ' ' if found.stopping else ''}Nothing was delivered.")
+    else:
+        lines.append(f"To see how it goes: nightrounds export show {found.id}")
+    return lines
