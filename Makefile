@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TOOLS := $(patsubst tools/%.txt,.venv/%/installed,$(wildcard tools/*.txt))
 
-.PHONY: demo test lint format
+.PHONY: demo test test-slow lint format
 
 demo: .venv/installed
 	$(BIN)/nightrounds demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -m "not slow"
+
+test-slow: .venv/installed-dev $(TOOLS)
+	$(BIN)/pytest -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -29,3 +33,9 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/installed
+
+# Their pins clash with ours and with each other's. Each list is complete, so nothing needs resolving.
+.venv/%/installed: tools/%.txt | $(BIN)/python
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-deps --no-compile --requirement $<
+	touch $@

@@ -30,6 +30,7 @@ class Settings(BaseSettings):
     max_attempts: int = 5
     retry_seconds: float = 2
     publish_deadline_seconds: float = 900
+    export_memory_mb: int = Field(default=512, ge=128)
     keep_releases: int = Field(default=3, ge=2)
 
     @classmethod
