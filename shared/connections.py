@@ -37,6 +37,11 @@ class Connection(Frozen):
         return Path(self.url.removeprefix("file://"))
 
     @property
+    def location(self) -> str:
+        """Where it points, without a user, a password or parameters."""
+        return self.url.rpartition("@")[2].partition("?")[0]
+
+    @property
     def dsn(self) -> str:
         """The URL without its driver, as asyncpg and psql take it."""
         return f"{self.scheme}://{self.url.partition('://')[2]}"

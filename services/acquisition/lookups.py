@@ -16,6 +16,6 @@ async def load_lookup(build: Build) -> Outcome:
     rows = await asyncio.to_thread(lambda: [row for _, row in sheet.rows])
     staging = await Staging.create(job)
     async with staging.loading(name, dict.fromkeys(sheet.header, "text")) as target:
-        await target.copy_records_to_table(staging.table(name), schema_name=staging.schema, records=rows)
+        await target.connection.copy_records_to_table(target.table, schema_name=target.schema, records=rows)
     build.add(name, len(rows), staging.relation(name))
     return Outcome(rows=len(rows))

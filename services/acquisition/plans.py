@@ -1,79 +1,133 @@
 """Runs one acquisition plan: every table is copied aside, judged, and then taken over at once."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager
-from fnmatch import fnmatchcase
+import shlex
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 
-from services.acquisition.files import open_folder
-from services.acquisition.postgres import open_postgres
-from services.acquisition.source import TABLES_AT_ONCE, Source
+from pydantic import JsonValue
+
+from services.acquisition.columns import misfits
+from services.acquisition.guards import freshness_column, newest_row, shrunken, too_old
+from services.acquisition.tables import TableCopy, TableResult
 from shared.connections import Connection
-from shared.definitions.acquisition import AcquisitionPlan, TablePlan
-from shared.problems import did_you_mean
+from shared.definitions.acquisition import AcquisitionPlan
+from shared.faults import first_cause
 from shared.runs.outcome import Outcome, TaskFailed
 from shared.runs.states import Reason
-from shared.warehouse.build import Build, Job
+from shared.sources.opening import open_source
+from shared.sources.source import Source
+from shared.warehouse.build import Build
 from shared.warehouse.staging import Staging
 
 
-def _open(connection: Connection, plan: AcquisitionPlan) -> AbstractAsyncContextManager[Source]:
-    match connection.scheme:
-        case "postgresql":
-            return open_postgres(connection, plan)
-        case "file":
-            return open_folder(connection, plan)
-    raise TaskFailed(
-        Reason.BAD_SOURCE, f'The connection "{plan.connection}" is neither PostgreSQL nor a folder.'
-    )
-
-
 async def acquire(build: Build, connection: Connection) -> Outcome:
-    job, plan = build.job, build.job.task.settings_as(AcquisitionPlan)
-    staging, slots = await Staging.create(job), asyncio.Semaphore(TABLES_AT_ONCE)
+    acquisition = _Acquisition(build)
+    try:
+        return await acquisition.run(connection)
+    except Exception as raised:
+        if isinstance(error := first_cause(raised), TaskFailed):
+            error.details = acquisition.details() | error.details
+        raise
 
-    async def copy(source: Source, table: str, settings: TablePlan) -> None:
-        name, rows = f"{job.task.name}.{table}", 0
+
+class _Acquisition:
+    def __init__(self, build: Build) -> None:
+        self._build, self._job = build, build.job
+        self._plan = build.job.task.settings_as(AcquisitionPlan)
+        self._results: dict[str, TableResult] = {}
+
+    def details(self) -> dict[str, JsonValue]:
+        results = sorted(self._results.items())
+        return {
+            "tables": {name: each.model_dump(mode="json", exclude_defaults=True) for name, each in results}
+        }
+
+    async def run(self, connection: Connection) -> Outcome:
+        job, plan, read_at = self._job, self._plan, datetime.now(UTC)
+        async with open_source(connection, plan, job.pipeline.settings.timezone) as source:
+            tables = [
+                TableCopy(job, plan, name, source.tables.get(name), connection.location, read_at)
+                for name in dict.fromkeys([*plan.named, *source.tables])
+            ]
+            await asyncio.to_thread(self._check_before_copying, source, tables)
+            staging, slots = await Staging.create(job), asyncio.Semaphore(plan.max_connections)
+            async with asyncio.TaskGroup() as group:
+                for table in tables:
+                    group.create_task(self._load(table, source, staging, slots))
+        for table in tables:
+            await self._add(table, staging)
+        self._refuse_shrinkage()
+        warnings = [*source.warnings, *await self._judge_freshness(tables)]
+        for name, result in self._results.items():
+            warnings += [f"{name}: {each}" for each in result.warnings]
+            warnings += [each.describe(name) for each in result.drift]
+        rows = sum(table.rows for table in self._build.tables.values())
+        return Outcome(rows=rows, warnings=tuple(warnings), details=self.details())
+
+    def _check_before_copying(self, source: Source, tables: Sequence[TableCopy]) -> None:
+        self._results = {table.name: TableResult(state="not_copied", drift=table.drift) for table in tables}
+        drifted = (each.describe(table.name) for table in tables for each in table.drift if each.fails)
+        self._fail_for(Reason.SCHEMA_DRIFT, drifted)
+        problems = [*misfits(self._plan, source), *(each for table in tables for each in table.problems())]
+        self._fail_for(Reason.BAD_SOURCE, problems)
+
+    async def _load(
+        self, table: TableCopy, source: Source, staging: Staging, slots: asyncio.Semaphore
+    ) -> None:
         async with slots:
-            if table in source.present:
-                rows = await source.copy(table, staging, name)
-            else:
-                async with staging.loading(name, {key: each.type for key, each in settings.columns.items()}):
-                    pass
-        build.add(name, rows, staging.relation(name))
+            try:
+                self._results[table.name] = await table.load(source, staging)
+            except TaskFailed:
+                self._results[table.name] = TableResult(state="failed")
+                raise
 
-    async with _open(connection, plan) as source:
-        tables = plan.tables or source.present
-        for table, settings in tables.items():
-            if table not in source.present and not settings.optional:
-                message = f'the source has no table "{table}".{did_you_mean(table, source.available)}'
-                raise TaskFailed(Reason.BAD_SOURCE, job.task.problem(message))
-        async with asyncio.TaskGroup() as group:
-            for table, settings in tables.items():
-                group.create_task(copy(source, table, settings))
-    counts = {name: build.tables[name].rows for name in sorted(build.tables)}
-    _refuse_shrinkage(job, plan, counts)
-    return Outcome(
-        rows=sum(counts.values()), details={"tables": {name: {"rows": n} for name, n in counts.items()}}
-    )
+    async def _add(self, table: TableCopy, staging: Staging) -> None:
+        build, result, relation = self._build, self._results[table.name], staging.relation(table.name)
+        rows = result.rows or 0
+        if table.from_files and table.settings.where:
+            # A file cannot filter itself. The condition is users' SQL, so the task's own session runs it.
+            loaded, relation = relation, build.draft(table.name)
+            kept = await build.execute(
+                f"create table {relation} as select * from {loaded} where ({table.settings.where}\n)"
+            )
+            await build.execute(f"analyze {relation}")
+            counts, rows = result.counts | {"filtered_rows": rows - kept}, kept
+            self._results[table.name] = result.model_copy(update={"rows": rows, "counts": counts})
+        build.add(table.name, rows, relation, table.dump_notes())
 
+    def _refuse_shrinkage(self) -> None:
+        job = self._job
+        before = {name: table.rows for name, table in job.base.items() if table.task == job.task.id}
+        after = {name: table.rows for name, table in self._build.tables.items()}
+        if shrunk := shrunken(self._plan, before, after, job.request.accept_shrink):
+            flags = " ".join(f"--accept-shrink {shlex.quote(name)}" for name in shrunk)
+            remedy = f"If that is right: nightrounds resume {job.run} {flags}"
+            lines = [
+                f"{'; '.join(shrunk.values())}. {remedy}",
+                "For a table that often shrinks, set its `max_shrink`.",
+            ]
+            self._fail_for(Reason.SHRUNK, lines)
 
-def _refuse_shrinkage(job: Job, plan: AcquisitionPlan, counts: dict[str, int]) -> None:
-    shrunk = {}
-    for name, before in job.base.items():
-        table = name.partition(".")[2]
-        # A table that the plan no longer lists was removed on purpose. One that vanished from a source was not.
-        if before.task != job.task.id or (plan.tables and table not in plan.tables):
-            continue
-        allowed = (plan.tables or {}).get(table, TablePlan()).max_shrink
-        accepted = any(
-            fnmatchcase(name, glob) or fnmatchcase(table, glob) for glob in job.request.accept_shrink
+    async def _judge_freshness(self, tables: Sequence[TableCopy]) -> list[str]:
+        failures, warnings = [], []
+        for table in tables:
+            if not (table.found and (freshness := table.settings.freshness)):
+                continue
+            what, newest = "file", table.found.modified
+            if column := freshness_column(table.settings, from_files=table.from_files):
+                relation = self._build.relations[table.name]
+                what, newest = (
+                    f'row with a "{column}"',
+                    await newest_row(self._build, relation, column, table.columns[column]),
+                )
+            failures.append(too_old(table.name, what, newest, freshness.fail_after))
+            warnings.append(too_old(table.name, what, newest, freshness.warn_after))
+        self._fail_for(
+            Reason.STALE_SOURCE, (f"{each} `fail_after` sets that limit." for each in failures if each)
         )
-        if counts.get(name, 0) < before.rows * (1 - allowed) and not accepted:
-            shrunk[name] = f"{name} went from {before.rows:,} rows to {counts.get(name, 0):,}"
-    if shrunk:
-        flags = " ".join(f"--accept-shrink {name}" for name in shrunk)
-        message = (
-            f"{'; '.join(shrunk.values())}. If that is right: nightrounds resume {job.run} {flags}\n"
-            "For a table that often shrinks, set its `max_shrink`."
-        )
-        raise TaskFailed(Reason.SHRUNK, job.task.problem(message))
+        return [each for each in warnings if each]
+
+    def _fail_for(self, reason: Reason, messages: Iterable[str]) -> None:
+        if text := "\n".join(messages):
+            raise TaskFailed(reason, self._job.task.problem(text))

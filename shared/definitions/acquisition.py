@@ -2,18 +2,21 @@
 
 import codecs
 import re
+from datetime import timedelta
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from shared.definitions.column_types import check_type
 from shared.definitions.documents import Definition
 from shared.definitions.folder import YAML, Folder
 from shared.definitions.settings import PipelineSettings
 from shared.definitions.stages import STAGES
 from shared.definitions.task import Schedule, Task, TaskSettings, digest_of
-from shared.definitions.values import ConnectionName, Cron, Identifier, Identifiers, Zone
+from shared.definitions.values import ConnectionName, Cron, Duration, Identifier, Identifiers, Zone
 from shared.problems import Problem, Refused, did_you_mean
+from shared.tabular.sheet import Layout
 
 _RESERVED = {
     *(stage.schema for stage in STAGES.values()),
@@ -21,21 +24,50 @@ _RESERVED = {
 }
 
 
-def _type(name: str) -> str:
-    if not re.fullmatch(r"[a-z][a-z0-9 ]*(\(\d+(, ?\d+)?\))?( with(out)? time zone)?(\[\])?", name.lower()):
-        raise ValueError("give a PostgreSQL type, such as date, integer or numeric(10, 2)")
-    return name.lower()
+def is_pattern(name: str) -> bool:
+    return any(wildcard in name for wildcard in "*?[")
+
+
+def matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name.lower(), pattern.lower())
 
 
 def _encoding(name: str) -> str:
     try:
-        return codecs.lookup(name).name
+        "".encode(name)
     except LookupError:
         raise ValueError(f'"{name}" is not an encoding; cp1252 and utf-16 are') from None
+    return codecs.lookup(name).name
+
+
+def _delimiter(written: str) -> str:
+    delimiter = "\t" if written in ("tab", r"\t") else written
+    if not re.fullmatch(r"[\t\x01\x1f !#$%&*,/;<=>?@^`|~]", delimiter):
+        raise ValueError("a delimiter is `tab`, or one character such as , ; or |")
+    return delimiter
+
+
+def _file_pattern(pattern: str) -> str:
+    if "\\" in pattern or {"", ".", ".."} & set(pattern.split("/")):
+        raise ValueError("give a name or a pattern inside the connection's folder, such as 2025/visits*.csv")
+    return pattern
+
+
+def _condition(sql: str) -> str:
+    depth = 0
+    # Sources differ in their grammar, so this is all that can be said before the source is asked.
+    for token in re.findall(r"""'[^']*'|"[^"]*"|`[^`]*`|--.*|[();]""", sql):
+        depth += {"(": 1, ")": -1}.get(token, 0)
+        if depth < 0 or token == ";":
+            break
+    else:
+        if depth == 0 and sql.strip():
+            return sql
+    raise ValueError("give one condition, with its parentheses in pairs and no semicolon")
 
 
 class ColumnPlan(Definition):
-    type: Annotated[str, AfterValidator(_type)] = "text"
+    type: Annotated[str, AfterValidator(check_type)] = "text"
     optional: bool = False
     """An absent optional column is NULL."""
 
@@ -53,11 +85,55 @@ class Parent(Definition):
     """This table's columns that hold the parent's `key`, in that key's order."""
 
 
-class TablePlan(Definition):
-    file: str | None = None
+class Incremental(Definition):
+    cursor: Identifier
+    """A time, or a number, that rises whenever a row is written."""
+    look_back: Duration | Annotated[int, Field(ge=0)] = timedelta(days=1)
+    """How long a change may take to commit. For a cursor that is a number, a count."""
+
+
+class Freshness(Definition):
+    column: Identifier | None = None
+    """Left out: the newest file's time; in a database, the cursor or else `date_column`."""
+    warn_after: Duration | None = None
+    fail_after: Duration | None = None
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> "Freshness":
+        if self.warn_after is None and self.fail_after is None:
+            raise ValueError("give `warn_after`, `fail_after` or both")
+        return self
+
+
+class FileSettings(Definition):
+    """What a table's files may leave in doubt."""
+
+    file: Annotated[str, AfterValidator(_file_pattern)] | None = None
     """A pattern below the connection's folder. The default is the file of the table's name."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    header_line: int | None = Field(default=None, ge=1, le=1000)
+    sheet: str | None = None
+    quoted: bool = True
+    short_rows: bool = False
+    nulls: tuple[str, ...] = ()
+    """Values that stand for NULL in every column, as an empty field does."""
+    decimal: Literal[".", ","] | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.delimiter, self.header_line, self.sheet, self.quoted, self.short_rows)
+
+
+class TablePlan(FileSettings):
+    source: Identifier | None = Field(default=None, alias="from")
+    """Its name in a database, if that is another."""
     columns: dict[Identifier, ColumnPlan] = {}
+    exclude_columns: Identifiers = ()
+    """Names or patterns of columns that never reach the warehouse."""
+    where: Annotated[str, AfterValidator(_condition)] | None = None
+    """A condition in the source's SQL; for files, in PostgreSQL's."""
+    date_order: Literal["dmy", "mdy"] | None = None
     optional: bool = False
     """An absent optional table is empty, with its declared columns."""
     key: Identifiers = ()
@@ -66,23 +142,60 @@ class TablePlan(Definition):
     date_column: Identifier | None = None
     reference: bool = False
     """True for a table that is about no patient, such as providers."""
+    incremental: Incremental | None = None
+    freshness: Freshness | None = None
     max_shrink: float = Field(default=0.5, ge=0, le=1)
     """The share of its rows that the table may lose in one run. 1 lets it become empty."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "TablePlan":
+        if self.incremental and not self.key:
+            raise ValueError("an incremental table needs a `key`")
+        return self
 
 
 class AcquisitionPlan(TaskSettings):
     connection: ConnectionName
+    source_schema: Identifier | None = Field(default=None, alias="schema")
+    """Left out: the tables that the connection sees without naming a schema."""
     schedule: Cron | None = None
     timezone: Zone | None = None
     """The zone of the schedule."""
     tables: dict[Identifier, Annotated[TablePlan, BeforeValidator(lambda value: value or {})]] | None = None
-    """Left out: every table, or every file."""
+    """By name or by pattern. Left out: every table, or every file."""
+    exclude_tables: Identifiers = ()
+    """Names or patterns of tables that no pattern of `tables` takes."""
+    exclude_columns: Identifiers = ()
+    """Left out of every table."""
+    max_connections: int = Field(default=5, ge=1, le=32)
+    """To the source, and so the number of tables that are copied at once."""
+
+    @property
+    def named(self) -> dict[str, TablePlan]:
+        return {name: table for name, table in (self.tables or {}).items() if not is_pattern(name)}
+
+    @property
+    def patterns(self) -> dict[str, TablePlan]:
+        tables = self.tables or {"*": TablePlan()}
+        return {pattern: table for pattern, table in tables.items() if is_pattern(pattern)}
+
+    def entry_for(self, name: str) -> str | None:
+        """The key of `tables` that takes a table: its name, or else the first pattern that fits it."""
+        if name in (self.tables or {}) and not is_pattern(name):
+            return name
+        if any(matches(name, pattern) for pattern in self.exclude_tables):
+            return None
+        return next((pattern for pattern in self.patterns if matches(name, pattern)), None)
 
     def table(self, name: str) -> TablePlan:
-        """The settings of a table that the plan copies: its own, or those of the first pattern that fits it."""
-        tables = self.tables or {}
-        fitting = (each for pattern, each in tables.items() if fnmatchcase(name.lower(), pattern.lower()))
-        return tables.get(name) or next(fitting, TablePlan())
+        return (self.tables or {}).get(self.entry_for(name) or "") or TablePlan()
+
+    @model_validator(mode="after")
+    def _patterns_name_no_one_source(self) -> "AcquisitionPlan":
+        for pattern, table in self.patterns.items():
+            if table.file or table.source:
+                raise ValueError(f'"{pattern}" stands for several tables, so it cannot have `file` or `from`')
+        return self
 
     @model_validator(mode="after")
     def _parents_lead_somewhere(self) -> "AcquisitionPlan":
@@ -117,7 +230,9 @@ def read_plans(folder: Folder, pipeline: PipelineSettings) -> list[Task]:
                     file.path,
                     plan,
                     digest_of(file.content),
-                    produces=tuple(f"{name}.{table}" for table in plan.tables or ["*"]),
+                    produces=tuple(
+                        f"{name}.{table}" for table in [*plan.named, *(["*"] if plan.patterns else [])]
+                    ),
                     schedule=Schedule(plan.schedule, zone) if plan.schedule else None,
                 )
             )

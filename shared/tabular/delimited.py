@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from shared.problems import Problem, Refused
 from shared.tabular.header import SAMPLE, Header, filled, header_index
-from shared.tabular.sheet import Layout, Record, Row, Sheet, Verbatim
+from shared.tabular.sheet import Layout, Record, Row, Sheet
 from shared.tabular.text import MAX_ROW_CHARACTERS, Text
 
 csv.field_size_limit(MAX_ROW_CHARACTERS)
@@ -57,7 +57,7 @@ def read_delimited(stream: IO[bytes], path: str, encoding: str, layout: Layout) 
     record()
     is_standard = layout.quoted and not (layout.backslash_escapes or spaced) and all(header.names)
     return Sheet(
-        header.columns, rows(), header.skipped, verbatim=Verbatim(delimiter, runs) if is_standard else None
+        header.columns, rows(), header.skipped, delimiter=delimiter, runs=runs if is_standard else None
     )
 
 

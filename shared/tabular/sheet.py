@@ -29,16 +29,6 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Verbatim:
-    """A quicker way through a file than `Sheet.rows`, to be used in its place."""
-
-    delimiter: str
-    read: Callable[[Sequence[str | None]], Iterator[tuple[int, Row | str]]]
-    """Takes for each column a pattern of the values that need no attention, or None for any text.
-    Runs of such rows come as they stand in the file, in standard CSV. The others come as rows."""
-
-
-@dataclass(frozen=True)
 class Sheet:
     header: list[str]
     """Trimmed and lower-cased."""
@@ -48,4 +38,10 @@ class Sheet:
     """The lines read so far that were not rows: `title_lines`, `blank_rows` and `repeated_headers`."""
     types: Mapping[str, str] = field(default_factory=dict)
     """PostgreSQL's types, from a format that has types."""
-    verbatim: Verbatim | None = None
+    delimiter: str = ","
+    runs: Callable[[Sequence[str | None]], Iterator[tuple[int, Row | str]]] | None = None
+    """A quicker way through standard CSV, in place of `rows`.
+
+    It takes for each column a pattern of the values that need no attention, or None for any text.
+    Runs of such rows come as they stand in the file, and the others as rows.
+    """

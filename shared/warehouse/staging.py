@@ -1,14 +1,31 @@
 """Tables that a task loads over several connections, before its transaction takes them over."""
 
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import asyncpg
 
 from shared.sql.quoting import ident, literal
 from shared.warehouse.build import Job, draft_name
+
+
+@dataclass(frozen=True)
+class Target:
+    """A new table, in the transaction that creates it. The connection is the owner's: not for users' SQL."""
+
+    connection: "asyncpg.Connection"
+    schema: str
+    table: str
+
+    async def copy(self, columns: Iterable[str], data: AsyncIterable[bytes], **options: Any) -> int:
+        """Takes the options of COPY, and counts the rows."""
+        status = await self.connection.copy_to_table(
+            self.table, schema_name=self.schema, columns=list(columns), source=data, freeze=True, **options
+        )
+        return int(status.split()[-1])
 
 
 @dataclass(frozen=True)
@@ -35,8 +52,8 @@ class Staging:
         return ident(self.schema, self.table(name))
 
     @asynccontextmanager
-    async def loading(self, name: str, columns: dict[str, str]) -> AsyncIterator["asyncpg.Connection"]:
-        """Creates the table, and gives a connection of the owner's to COPY into it. Not for users' SQL."""
+    async def loading(self, name: str, columns: Mapping[str, str]) -> AsyncIterator[Target]:
+        """Creates the table, and analyses it once it is filled."""
         definition = ", ".join(f"{ident(column)} {kind}" for column, kind in columns.items())
         async with self.job.warehouse.owner() as connection, connection.transaction():
             await connection.execute(f"""
@@ -45,5 +62,5 @@ class Staging:
                 create table {self.relation(name)} ({definition});
                 grant select on {self.relation(name)} to {ident(self.job.warehouse.roles.builder)};
             """)
-            yield connection
+            yield Target(connection, self.schema, self.table(name))
             await connection.execute(f"analyze {self.relation(name)}")

@@ -1,0 +1,70 @@
+"""Which of a source's columns reach the warehouse, and as what."""
+
+from collections.abc import Iterator, Mapping
+
+from shared.definitions.acquisition import AcquisitionPlan, TablePlan, is_pattern, matches
+from shared.problems import did_you_mean
+from shared.sources.files import loosely
+from shared.sources.source import Source, SourceTable
+
+
+def _excludes(pattern: str, column: str) -> bool:
+    return matches(column, pattern) or matches(loosely(column), loosely(pattern))
+
+
+def kept_columns(plan: AcquisitionPlan, table: str, found: SourceTable) -> dict[str, str]:
+    """With their types in the source."""
+    patterns = (*plan.exclude_columns, *plan.table(table).exclude_columns)
+    return {
+        name: kind
+        for name, kind in found.columns.items()
+        if not any(_excludes(each, name) for each in patterns)
+    }
+
+
+def declared_types(settings: TablePlan) -> dict[str, str]:
+    return {name: column.type for name, column in settings.columns.items()}
+
+
+def misfits(plan: AcquisitionPlan, source: Source) -> Iterator[str]:
+    """Where the plan speaks of a table that the source does not have, or the reverse."""
+    for name, table in plan.named.items():
+        if name not in source.tables and not table.optional:
+            wanted = table.source or name
+            what = f'file "{table.file}", for the table "{name}"' if table.file else f'table "{wanted}"'
+            yield f"the source has no {what}.{did_you_mean(wanted, source.available)}"
+    entries = {name: plan.entry_for(name) for name in source.tables}
+    for pattern, table in plan.patterns.items():
+        if pattern not in entries.values() and not table.optional and (plan.tables or not source.tables):
+            yield f'no table of the source fits "{pattern}".' if plan.tables else "the source has no tables."
+    for entry, table in (plan.tables or {}).items():
+        own = {name: found for name, found in source.tables.items() if entries[name] == entry}
+        yield from _idle_exclusions(table.exclude_columns, own, entry)
+    yield from _idle_exclusions(plan.exclude_columns, source.tables, "the source")
+
+
+def _idle_exclusions(
+    patterns: tuple[str, ...], tables: Mapping[str, SourceTable], place: str
+) -> Iterator[str]:
+    """A misspelt or renamed column would otherwise land."""
+    columns = {column for table in tables.values() for column in table.columns}
+    for name in patterns:
+        if tables and not is_pattern(name) and not any(_excludes(name, column) for column in columns):
+            yield (
+                f'exclude_columns: {place} has no column "{name}", so what it was meant to keep out might land.'
+                + did_you_mean(name, columns)
+            )
+
+
+def absent_columns(table: str, settings: TablePlan, kept: Mapping[str, str], place: str) -> Iterator[str]:
+    """The columns that the copy cannot do without, and does not have."""
+    needed = [name for name, column in settings.columns.items() if not column.optional]
+    if settings.incremental:
+        needed += [*settings.key, settings.incremental.cursor]
+    if settings.freshness and settings.freshness.column:
+        needed.append(settings.freshness.column)
+    for name in dict.fromkeys(needed):
+        if name not in kept:
+            yield f'{place} has no column "{name}", or the plan excludes it.{did_you_mean(name, kept)}'
+    if not kept:
+        yield f"the plan excludes every column of {table}."

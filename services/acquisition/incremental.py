@@ -1,0 +1,96 @@
+"""Incremental tables: the published table, less the rows that went, with the rows that changed.
+
+The cursor is not stored. It is read from the published table, so it moves with a release and back with a
+rollback, and no row's value leaves the warehouse.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+from shared.definitions.acquisition import Incremental
+from shared.definitions.column_types import MOMENTS, NUMBERS, base_type
+from shared.runs.outcome import Table
+from shared.sources.source import Copied, Reading, Source
+from shared.sql.quoting import ident, idents, literal
+from shared.warehouse.build import Job
+from shared.warehouse.staging import Staging, Target
+
+
+@dataclass(frozen=True)
+class Merged:
+    copied: Copied
+    """Its rows are those of the whole table."""
+    fetched: int
+    deleted: int
+
+
+def cursor_problem(table: str, incremental: Incremental, kind: str) -> str | None:
+    cursor, is_duration = (
+        f'the cursor "{incremental.cursor}" of {table}',
+        isinstance(incremental.look_back, timedelta),
+    )
+    if base_type(kind) in MOMENTS:
+        return None if is_duration else f"{cursor} is a time, so `look_back` needs a unit, such as 2h."
+    if base_type(kind) in NUMBERS:
+        return f"{cursor} is a number, so `look_back` must be a count, such as 1000." if is_duration else None
+    return f"{cursor} is {kind}. It must be a time or a number; `columns` can give it a type."
+
+
+async def resume_point(
+    job: Job, published: Table, read_at: datetime, incremental: Incremental, kind: str
+) -> date | Decimal | None:
+    """The least cursor that a change which the published table lacks can have."""
+    cursor, look_back = ident(incremental.cursor), incremental.look_back
+    if isinstance(look_back, timedelta):
+        # A row dated in the future would otherwise hide every change until that date.
+        query = (
+            f"select (max({cursor}) - interval '{look_back.total_seconds()} s')::{base_type(kind)}"
+            f" from {published.relation} where {cursor} between '0100-01-01' and timestamptz '{read_at}'"
+        )
+    else:
+        query = f"select max({cursor})::numeric - {look_back} from {published.relation}"
+    async with job.warehouse.owner() as connection, connection.transaction():
+        await connection.execute(f"set local timezone = {literal(job.pipeline.settings.timezone)}")
+        least: date | Decimal | None = await connection.fetchval(query)
+    return least
+
+
+async def merge(
+    source: Source, reading: Reading, published: Table, staging: Staging, target: Target
+) -> Merged | None:
+    """Fills `target`. None, with `target` untouched, if the source has a row that the cursor did not show."""
+    key, name = reading.settings.key, published.name
+    every_key = replace(reading, columns={each: reading.columns[each] for each in key}, since=None)
+    async with staging.loading(f"keys of {name}", every_key.columns) as keys_target:
+        total = (await source.copy(every_key, keys_target)).rows
+    async with staging.loading(f"changes to {name}", reading.columns) as changes_target:
+        changed = await source.copy(reading, changes_target)
+    keys, changes = staging.relation(f"keys of {name}"), staging.relation(f"changes to {name}")
+
+    def has(relation: str) -> str:
+        same = " and ".join(f"other.{ident(each)} = old.{ident(each)}" for each in key)
+        return f"exists (select from {relation} other where {same})"
+
+    columns, into, connection = idents(list(reading.columns)), staging.relation(name), target.connection
+    unchanged = f"from {published.relation} old where {has(keys)} and not {has(changes)}"
+    merged = None
+    if await connection.fetchval(f"select count(*) {unchanged}") + changed.rows == total:
+        await connection.execute(
+            f"insert into {into} ({columns}) select {columns} {unchanged} union all select {columns} from {changes}"
+        )
+        deleted = await connection.fetchval(
+            f"select count(*) from {published.relation} old where not {has(keys)}"
+        )
+        merged = Merged(Copied(total, changed.counts), changed.rows, deleted)
+    await connection.execute(f"drop table {keys}, {changes}")
+    return merged
+
+
+async def count_bad_keys(target: Target, key: tuple[str, ...]) -> int:
+    """How many keys are repeated or hold a NULL."""
+    query = (
+        f"select count(*) from (select from {ident(target.schema, target.table)} group by {idents(key)}"
+        f" having count(*) > 1 or num_nulls({idents(key)}) > 0) bad"
+    )
+    return int(await target.connection.fetchval(query))

@@ -1,0 +1,1 @@
+"""Databases and folders, as tables that can be described and copied."""
