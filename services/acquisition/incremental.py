@@ -85,12 +85,3 @@ async def merge(
         merged = Merged(Copied(total, changed.counts), changed.rows, deleted)
     await connection.execute(f"drop table {keys}, {changes}")
     return merged
-
-
-async def count_bad_keys(target: Target, key: tuple[str, ...]) -> int:
-    """How many keys are repeated or hold a NULL."""
-    query = (
-        f"select count(*) from (select from {ident(target.schema, target.table)} group by {idents(key)}"
-        f" having count(*) > 1 or num_nulls({idents(key)}) > 0) bad"
-    )
-    return int(await target.connection.fetchval(query))

@@ -118,7 +118,7 @@ class _Acquisition:
             if column := freshness_column(table.settings, from_files=table.from_files):
                 relation = self._build.relations[table.name]
                 what, newest = (
-                    f'row with a "{column}"',
+                    f'row with its "{column}"',
                     await newest_row(self._build, relation, column, table.columns[column]),
                 )
             failures.append(too_old(table.name, what, newest, freshness.fail_after))

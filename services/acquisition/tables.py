@@ -12,14 +12,14 @@ from pydantic import JsonValue
 from services.acquisition.columns import absent_columns, declared_types, kept_columns
 from services.acquisition.drift import Drift, find_drift
 from services.acquisition.guards import freshness_column
-from services.acquisition.incremental import count_bad_keys, cursor_problem, merge, resume_point
+from services.acquisition.incremental import cursor_problem, merge, resume_point
 from shared.definitions.acquisition import AcquisitionPlan, TablePlan
 from shared.definitions.column_types import MOMENTS, base_type
 from shared.definitions.task import digest_of
 from shared.frozen import Frozen
 from shared.problems import did_you_mean
 from shared.runs.outcome import Table
-from shared.sources.source import Reading, Source, SourceTable, check_name, unreadable
+from shared.sources.source import Reading, Source, SourceTable, check_name
 from shared.warehouse.build import Job
 from shared.warehouse.staging import Staging, Target
 
@@ -105,7 +105,7 @@ class TableCopy:
         )
 
     def dump_notes(self) -> dict[str, JsonValue]:
-        return {"source": self.notes.model_dump(mode="json")}
+        return {"source": self.notes.model_dump(mode="json"), "absent": self.found is None}
 
     @cached_property
     def drift(self) -> tuple[Drift, ...]:
@@ -120,8 +120,8 @@ class TableCopy:
         if not self.found:
             return
         settings = self.settings
-        for column in self.kept:
-            check_name(column)
+        for name in self.kept:
+            check_name(name)
         yield from absent_columns(self.table, settings, self.kept, (*self.found.files, self.table)[0])
         if (incremental := settings.incremental) and self.from_files:
             yield f"{self.table} comes from files, which are always read whole, so it cannot be `incremental`."
@@ -141,9 +141,6 @@ class TableCopy:
             if not self.found:
                 return TableResult(state="absent", rows=0)
             result = await self._fill(source, staging, target)
-            if self.settings.incremental and (bad := await count_bad_keys(target, self.settings.key)):
-                message = f"{bad:,} values of the `key` of {self.table} are repeated or NULL, so it cannot be incremental"
-                raise unreadable(self.job.task.problem(message))
         warnings = (
             *self.found.warnings,
             *result.warnings,

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from shared.definitions.checks import Check, key_checks
 from shared.definitions.column_types import check_type
 from shared.definitions.documents import Definition
 from shared.definitions.folder import YAML, Folder
@@ -137,6 +138,7 @@ class TablePlan(FileSettings):
     optional: bool = False
     """An absent optional table is empty, with its declared columns."""
     key: Identifiers = ()
+    checks: tuple[Check, ...] = ()
     patient_key: Identifier | None = None
     parent: Parent | None = None
     date_column: Identifier | None = None
@@ -189,6 +191,16 @@ class AcquisitionPlan(TaskSettings):
 
     def table(self, name: str) -> TablePlan:
         return (self.tables or {}).get(self.entry_for(name) or "") or TablePlan()
+
+    def all_checks(self) -> tuple[Check, ...]:
+        tables = (self.tables or {}).items()
+        own = (check.on(name) for name, each in tables for check in (*key_checks(each.key), *each.checks))
+        return (*own, *self.checks)
+
+    def means(self, pattern: str, table: str) -> bool:
+        if self.tables and pattern in self.tables:
+            return self.entry_for(table.partition(".")[2]) == pattern
+        return super().means(pattern, table)
 
     @model_validator(mode="after")
     def _patterns_name_no_one_source(self) -> "AcquisitionPlan":

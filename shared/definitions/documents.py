@@ -17,7 +17,7 @@ Location = Sequence[str | int]
 class Definition(Frozen):
     """Something that a user writes, where an unknown key is a mistake."""
 
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True)
 
 
 D = TypeVar("D", bound=Definition)

@@ -37,6 +37,7 @@ class DatabaseSource:
         self._dialect = dialect_for(connection.scheme)
         self._connection: sqlalchemy.Connection | None = None
         self._interrupt: Callable[[], object] = lambda: None
+        self._is_interrupted = False
         self._turn = asyncio.Lock()
         self._types: dict[str, dict[str, TypeEngine[Any]]] = {}
         self.thread = ThreadPoolExecutor(1)
@@ -114,7 +115,7 @@ class DatabaseSource:
         written = [name for name, kind in found.items() if kind == "text" or (is_loose and kind in MOMENTS)]
         writer = RowWriter(reading.columns, written, Habits(settings.date_order, settings.decimal), counts)
         with self._explaining(reading.table):
-            if self._connection is None or self._connection.invalidated:
+            if self._connection is None or self._connection.invalidated or self._is_interrupted:
                 raise Transient(f'The connection "{self._plan.connection}" was lost.')
             result = self._connection.execution_options(yield_per=_ROWS_AT_ONCE).execute(self._query(reading))
             try:
@@ -122,9 +123,9 @@ class DatabaseSource:
                     pairs = zip(renderers, row, strict=True)
                     yield writer.line([None if value is None else render(value) for render, value in pairs])
             except BaseException:
-                # To close the result would be to read the rest of it. The snapshot ends here either way.
-                self.interrupt()
-                self._connection.invalidate()
+                self.interrupt()  # or closing would read every row that is left
+                with suppress(Exception):
+                    result.cursor.close()
                 raise
 
     async def copy(self, reading: Reading, target: Target) -> Copied:
@@ -138,6 +139,7 @@ class DatabaseSource:
         return Copied(rows, counts)
 
     def interrupt(self) -> None:
+        self._is_interrupted = True
         with suppress(Exception):  # the connection, or the server, may be gone already
             self._interrupt()
 

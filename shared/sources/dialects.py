@@ -128,7 +128,7 @@ class MySql(Dialect):
 
         def kill() -> None:
             with engine.connect() as other:
-                other.exec_driver_sql(f"kill {int(session)}")
+                other.exec_driver_sql(f"kill query {int(session)}")
 
         return kill
 

@@ -140,7 +140,8 @@ class PostgresSource:
             await source.execute(f"set local datestyle = 'ISO, {reading.settings.date_order or 'YMD'}'")
             try:
                 # COPY cannot be prepared. This shows that what it will enclose is one whole query.
-                await source.prepare(query, name="")
+                # It reads no row, so its errors can be repeated.
+                await (await source.prepare(f"{query} limit 0", name="")).fetch()
             except asyncpg.PostgresError as error:
                 if is_transient(error):
                     raise
@@ -176,9 +177,10 @@ async def _describe(holder: "asyncpg.Connection", relations: Mapping[str, str]) 
 def _query(relation: str, reading: Reading) -> str:
     def value(column: str) -> str:
         kind = reading.columns[column]
-        element = base_type(kind).removesuffix("[]")
-        # A cast to varchar(n) would cut a long value short. The column that receives it refuses it instead.
-        return f"{ident(column)}::{base_type(kind).replace(element, 'text') if element in TEXTS else kind}"
+        if base_type(kind).removesuffix("[]") in TEXTS:
+            # A cast to varchar(n) would cut a long value short. The column that receives it refuses it instead.
+            kind = base_type(kind).replace("character varying", "varchar").replace("character", "bpchar")
+        return f"{ident(column)}::{kind}"
 
     conditions = [f"({reading.settings.where}\n)"] if reading.settings.where else []
     if reading.since:

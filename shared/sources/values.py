@@ -116,5 +116,6 @@ def _integer(habits: Habits, text: str) -> str:
 
 def _which_mark() -> BadValue:
     return BadValue(
-        'has a number whose comma or point could mark decimals or thousands; `decimal` says which marks decimals: "," or "."'
+        "has a number whose comma or point could mark decimals or thousands; "
+        '`decimal` says which marks decimals: "," or "."'
     )

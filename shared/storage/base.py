@@ -35,6 +35,9 @@ class Storage(Protocol):
     def delete(self, path: str) -> None:
         """Does nothing if it is not there."""
 
+    def delete_folder(self, folder: str) -> None:
+        """With all that is in it, unfinished copies too. Does nothing if it is not there."""
+
 
 def check_path(path: str) -> str:
     if "\\" in path or not path.isprintable() or {"", ".", ".."} & set(path.split("/")):

@@ -41,7 +41,7 @@ class BucketStorage:
         self._name, self._prefix = name, f"{prefix.strip('/')}/".removeprefix("/")
         client = Client(
             project=connection.options.get("project"),
-            credentials=_credentials(name, connection.options.get("credentials")),
+            credentials=google_credentials(name, connection.options.get("credentials")),
             client_options={"api_endpoint": connection.options.get("endpoint")},
         )
         self._bucket = client.bucket(bucket)
@@ -78,6 +78,10 @@ class BucketStorage:
         with self._explaining(path), suppress(exceptions.NotFound):
             self._bucket.blob(self._key(path)).delete(retry=_RETRY)
 
+    def delete_folder(self, folder: str) -> None:
+        for entry in self.list(check_path(folder)):
+            self.delete(entry.path)
+
     def _key(self, path: str) -> str:
         return self._prefix + check_path(path)
 
@@ -99,7 +103,7 @@ class BucketStorage:
             raise Refused(f"{place}: Cloud Storage refused ({type(error).__name__}).") from None
 
 
-def _credentials(name: str, given: str | None) -> Any:
+def google_credentials(name: str, given: str | None) -> Any:
     """Never looked for unless the connection says so, since the search ends at a metadata server."""
     auth: Any = google.auth
     try:

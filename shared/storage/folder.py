@@ -68,6 +68,11 @@ class FolderStorage:
         with self._explaining(path):
             self._locate(path).unlink(missing_ok=True)
 
+    def delete_folder(self, folder: str) -> None:
+        with self._explaining(folder):
+            if (top := self._locate(folder)).is_dir():
+                shutil.rmtree(top)
+
     def _locate(self, path: str) -> Path:
         located = self._root / check_path(path)
         if not located.resolve().is_relative_to(self._root):

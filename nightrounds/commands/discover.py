@@ -1,0 +1,64 @@
+"""A first acquisition plan, from a real source."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nightrounds.output import AsJson, report
+from shared.problems import Refused
+
+app = typer.Typer()
+
+
+@app.command()
+def discover(
+    connection: Annotated[
+        str, typer.Argument(metavar="CONNECTION", help="A name from `nightrounds connect`.")
+    ],
+    schema: Annotated[str | None, typer.Option(help="The database's schema, if not its usual one.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="A new file, such as acquisition/ehr.yml."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a first plan for a source: its tables, with suggested types, keys and patient columns."""
+    import asyncio
+
+    from shared.connections import find_connection
+    from shared.settings import Settings
+    from shared.sources.discovery import discover
+
+    if output and output.exists():
+        raise Refused(f"{output} already exists. It was left as it is.")
+    found = asyncio.run(
+        discover(connection, find_connection(Settings.load().connections_file, connection), schema)
+    )
+    if not found:
+        raise Refused(f'The connection "{connection}" shows no tables. For a database, try --schema.')
+    head = {"connection": connection} | ({"schema": schema} if schema else {})
+    lines = [
+        "# Suggested by `nightrounds discover`. Check each line before you rely on it.",
+        *_yaml(head),
+        "tables:",
+    ]
+    for name, suggestion in found.items():
+        lines += [f"  # {' '.join(remark.split())}" for remark in suggestion.remarks]
+        lines += [f"  {line}" for line in _yaml({name: suggestion.settings})]
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text("\n".join([*lines, ""]), encoding="utf-8")
+    document = head | {
+        "tables": {name: each.settings for name, each in found.items()},
+        "remarks": {name: each.remarks for name, each in found.items() if each.remarks},
+    }
+    report(as_json, document, *([f"Wrote {len(found)} tables to {output}."] if output else lines))
+
+
+def _yaml(mapping: dict[str, Any]) -> list[str]:
+    import yaml
+
+    is_flat = all(isinstance(value, str) for value in mapping.values())
+    style = False if is_flat else None
+    return yaml.safe_dump(mapping, sort_keys=False, default_flow_style=style, allow_unicode=True).splitlines()

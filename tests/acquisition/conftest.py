@@ -1,0 +1,48 @@
+from functools import partial
+
+import pytest
+
+from tests.acquisition.inline import InlineWarehouse, Plan, SqliteDatabase, folder_of
+from tests.acquisition.mysql import MySqlServer
+
+
+@pytest.fixture(scope="session")
+def inline(servers):
+    warehouse = InlineWarehouse(servers.settings)
+    yield warehouse
+    warehouse.close()
+
+
+@pytest.fixture
+def plan(inline):
+    """`plan(url, settings)`"""
+    return partial(Plan, inline)
+
+
+@pytest.fixture
+def file_plan(plan, tmp_path):
+    """`file_plan(files, settings)`, with the files in `tmp_path`."""
+    return lambda files, settings="", **options: plan(folder_of(tmp_path, files), settings, **options)
+
+
+@pytest.fixture(scope="session")
+def mysql_server(tmp_path_factory):
+    server = MySqlServer(tmp_path_factory.mktemp("mysql"))
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def mysql(mysql_server):
+    return mysql_server.database("do 0")
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return SqliteDatabase(tmp_path / "an ehr.db")
+
+
+@pytest.fixture(params=["database", "mysql", "sqlite"])
+def any_database(request):
+    return request.getfixturevalue(request.param)
