@@ -1,0 +1,1 @@
+"""Frozen subsamples, their baselines, and what was found by comparing with those."""

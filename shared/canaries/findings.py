@@ -1,0 +1,41 @@
+"""Reading findings, and announcing them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from shared.canaries.records import Finding
+from shared.events.models import CanaryEvent
+from shared.warehouse.database import Warehouse
+
+_COLUMNS = "id, subsample, generation, run, target, holds, opened_at, accepted_by, accepted_at, reason"
+_FINDINGS = f"""
+    select {_COLUMNS}, variance from nightrounds.findings
+    where ($1::bigint[] is null or id = any($1)) and subsample = coalesce($2, subsample)
+        and (accepted_at is null or not $3)
+        and ($4::bigint is null or id in (select unnest(findings) from nightrounds.comparisons where run = $4))
+    order by run desc, id limit $5 offset $6
+"""
+
+
+async def read_findings(
+    warehouse: Warehouse,
+    *,
+    ids: Sequence[int] | None = None,
+    subsample: str | None = None,
+    only_open: bool = False,
+    run: int | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[Finding]:
+    """The newest run's first, and a run's in the order in which their tables are built."""
+    async with warehouse.owner() as connection:
+        rows = await connection.fetch(_FINDINGS, ids, subsample, only_open, run, limit, offset)
+    return [Finding.model_validate(dict(row) | row["variance"]) for row in rows]
+
+
+def finding_event(pipeline: str, finding: Finding, what: Literal["variance", "accepted"]) -> CanaryEvent:
+    facts = finding.model_dump(include={"subsample", "generation", "table", "added", "removed", "changed"})
+    run = finding.run if what == "variance" else None
+    return CanaryEvent(
+        pipeline=pipeline, run=run, what=what, finding=finding.id, cause=finding.cause, **facts
+    )

@@ -1,0 +1,128 @@
+"""Subsamples and findings as the API shows them. Only `Rows` and `MemberList` hold patient values."""
+
+import hashlib
+from collections.abc import Iterable
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import Field
+
+from shared.definitions.subsamples import MAX_SIZE, Cause
+from shared.frozen import Frozen
+from shared.sql.quoting import ident
+
+SCHEMA = "omop_subsampling"
+IdType = Literal["bigint", "text"]
+
+
+class Generation(Frozen):
+    subsample: str
+    generation: int
+    size: int
+    checksum: str
+    imported: bool
+    reason: str | None
+    created_by: str
+    created_at: datetime
+
+    @property
+    def relation(self) -> str:
+        """While it is the current generation."""
+        return ident(SCHEMA, self.subsample)
+
+
+class MemberList(Frozen):
+    """A frozen subsample, as it travels to another pipeline or environment."""
+
+    subsample: str
+    id_type: IdType
+    checksum: str
+    person_ids: list[str] = Field(min_length=1, max_length=MAX_SIZE)
+
+
+def checksum_of(id_type: IdType, person_ids: Iterable[str]) -> str:
+    """The same in whatever order the ids come."""
+    return hashlib.sha256("\0".join([id_type, *sorted(person_ids)]).encode()).hexdigest()
+
+
+class FileChange(Frozen):
+    path: str
+    diff: str
+
+
+class Variance(Frozen):
+    """One cause's effect on the first table that it reaches."""
+
+    table: str
+    cause: Cause
+    added: int
+    removed: int
+    changed: int
+    columns: dict[str, int] = {}
+    """In how many of the changed rows each column changed."""
+    subjects: tuple[str, ...] = ()
+    """The source tables, files or vocabulary tables that moved the rows."""
+    explanation: str
+    files: tuple[FileChange, ...] = ()
+    concepts: tuple[int, ...] = ()
+    follows: tuple[str, ...] = ()
+    """The tables that differ because this one does."""
+
+    @property
+    def counts(self) -> str:
+        return f"{self.added:,} added, {self.removed:,} removed, {self.changed:,} changed"
+
+
+class Finding(Variance):
+    id: int
+    subsample: str
+    generation: int
+    run: int
+    """The run that opened it."""
+    target: str
+    holds: bool
+    """Whether its cause is one that the subsample holds a run for."""
+    opened_at: datetime
+    accepted_by: str | None
+    accepted_at: datetime | None
+    reason: str | None
+
+    @property
+    def is_open(self) -> bool:
+        return self.accepted_at is None
+
+    @property
+    def headline(self) -> str:
+        return f"Finding {self.id}: {self.table}, {self.cause.replace('_', ' ')}: {self.counts}."
+
+
+class RowPair(Frozen):
+    """An added row has no `before`, and a removed one no `after`."""
+
+    before: dict[str, str | None] | None
+    after: dict[str, str | None] | None
+
+
+class Rows(Frozen):
+    """The first of a finding's rows, as text."""
+
+    columns: tuple[str, ...] = ()
+    key: tuple[str, ...] = ()
+    pairs: tuple[RowPair, ...] = ()
+
+
+class Comparison(Frozen):
+    """One run's look at one subsample."""
+
+    subsample: str
+    generation: int
+    run: int
+    target: str
+    baseline: int
+    """The run whose rows it was compared with."""
+    as_of: date
+    tables: int
+    findings: tuple[int, ...]
+    holding: tuple[int, ...]
+    """Those that held the run."""
+    compared_at: datetime

@@ -1,0 +1,46 @@
+"""Dropping the tables that targets other than prod leave behind. Nothing else can be dropped this way."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import asyncpg
+
+from shared.sql.quoting import ident
+
+TIDYING = "select pg_advisory_lock(hashtext('nightrounds tidy'))"
+"""While a session holds this, nothing is tidied away."""
+_IN_USE = (asyncpg.LockNotAvailableError, asyncpg.DependentObjectsStillExistError)
+
+
+async def drop_build_tables(
+    connection: "asyncpg.Connection", schemas: Sequence[str], older_than: timedelta
+) -> tuple[list[str], list[str]]:
+    """Gives those that were dropped, and those left because a query or someone's view needs them."""
+    await connection.execute("set lock_timeout = '1s'")
+    listed = await connection.fetch(
+        "select schema, name from nightrounds.build_tables"
+        " where schema = any($1) and created_at <= now() - $2::interval order by 1, 2",
+        *(schemas, older_than),
+    )
+    dropped, left = [], []
+    for schema, name in listed:
+        try:
+            async with connection.transaction():
+                await drop_build_table(connection, schema, name, older_than)
+            dropped.append(f"{schema}.{name}")
+        except _IN_USE:
+            left.append(f"{schema}.{name}")
+    return dropped, left
+
+
+async def drop_build_table(
+    connection: "asyncpg.Connection", schema: str, name: str, older_than: timedelta = timedelta(0)
+) -> None:
+    """Inside a transaction. A name that no target made is left alone."""
+    is_view = await connection.fetchval(
+        "delete from nightrounds.build_tables where (schema, name) = ($1, $2)"
+        " and created_at <= clock_timestamp() - $3::interval returning view_of is not null",
+        *(schema, name, older_than),
+    )
+    if is_view is not None:
+        await connection.execute(f"drop {'view' if is_view else 'table'} if exists {ident(schema, name)}")

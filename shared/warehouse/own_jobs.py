@@ -1,0 +1,20 @@
+"""Jobs for work that runs users' SQL and is none of the pipeline's tasks, such as freezing a subsample."""
+
+import secrets
+from dataclasses import replace
+from datetime import date
+
+from shared.definitions.pipeline import Pipeline
+from shared.definitions.task import Task, TaskSettings
+from shared.runs.inputs import Tables
+from shared.runs.request import RunRequest, Target
+from shared.warehouse.build import Job
+from shared.warehouse.database import Warehouse
+
+
+def own_job(warehouse: Warehouse, pipeline: Pipeline, path: str, as_of: date, inputs: Tables) -> Job:
+    """Of no run, and under a build key of its own. Errors point to `path`."""
+    task = Task("prepare", path, path, TaskSettings(), digest="", housekeeping=True)
+    pipeline = replace(pipeline, tasks={**pipeline.tasks, task.id: task})
+    request = RunRequest(target=Target.SUBSAMPLE)
+    return Job(warehouse, pipeline, task, request, 0, secrets.token_hex(6), as_of, inputs, {})
