@@ -33,7 +33,7 @@ async def _recipients(deployment: Deployment, run: RunReport) -> tuple[str, ...]
 
 
 def _letter(run: RunReport, recipients: tuple[str, ...], url: str) -> Letter:
-    what = "run" if run.request.kind is Kind.BUILD else run.request.kind
+    what: str = "run" if run.request.kind is Kind.BUILD else run.request.kind.value
     if run.request.target is not Target.PROD:
         what = f"{run.request.target} {what}"
     opening = f"Run {run.id} of {run.pipeline}, as of {run.as_of}, ended {run.state}."

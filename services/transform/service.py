@@ -4,8 +4,10 @@ import asyncio
 from functools import partial
 
 from services.transform.builders import build_task
+from services.transform.canaries.step import watch
 from services.transform.publishing.steps import prepare, publish
 from services.transform.publishing.tidy import tidy_after, tidy_all
+from services.transform.unit_tests import run_test
 from shared.definitions.stages import STAGES
 from shared.events.topology import TIDY
 from shared.runs.outcome import Outcome
@@ -24,6 +26,8 @@ async def _build(assignment: Assignment) -> Outcome:
 HANDLERS: dict[str, Handler] = {
     **{name: _build for name, stage in STAGES.items() if stage.service == "transform" and stage.schema},
     "prepare": prepare,
+    "tests": run_test,
+    "canaries": watch,
     "publish": publish,
 }
 

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from shared.runs.naming import Delivery
 from shared.runs.records import RunReport, TaskRecord
-from shared.runs.request import Kind
+from shared.runs.request import Kind, Target
 from shared.runs.states import Reason, RunState, TaskState
 
 _MOST_NAMES = 12
@@ -12,9 +13,9 @@ _MOST_CAUSES = 50
 
 
 def explain(run: RunReport) -> list[str]:
-    """Lines of plain text. There are none for a run that succeeded."""
+    """Lines of plain text. For a run that succeeded, they only say where a target put its tables."""
     if run.state is RunState.SUCCEEDED:
-        return []
+        return _whereabouts(run)
     every = [*run.tasks, *run.housekeeping]
     cancelled: dict[str | None, list[TaskRecord]] = defaultdict(list)
     for task in run.tasks:
@@ -43,7 +44,15 @@ def explain(run: RunReport) -> list[str]:
         lines.append("The rest was published.")
     elif run.request.publishes:
         lines.append("Nothing was published.")
-    return [*lines, _next_step(run)]
+    return [*lines, *_whereabouts(run), _next_step(run)]
+
+
+def _whereabouts(run: RunReport) -> list[str]:
+    delivery = Delivery.of(run)
+    if delivery is None or not delivery.tables:
+        return []
+    name, placed = list(delivery.tables.items())[-1]
+    return [f"Its tables are in {delivery.into}: {name}, for one, is {delivery.into}.{placed}."]
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -54,6 +63,8 @@ def _listed(names: Sequence[str]) -> str:
 def _next_step(run: RunReport) -> str:
     if run.request.kind is not Kind.BUILD or run.state is RunState.HELD:
         return f"To see more: nightrounds show {run.id}"
+    if run.request.target is not Target.PROD:
+        return f"To try again: nightrounds run DIR --target {run.request.target}"
     if run.reason is Reason.SUPERSEDED:
         return f"To start afresh: nightrounds run {run.pipeline}"
     if run.state is RunState.CANCELLED:

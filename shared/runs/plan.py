@@ -7,8 +7,9 @@ from shared.definitions.pipeline import Pipeline
 from shared.definitions.stages import RANK
 from shared.frozen import Frozen
 from shared.problems import Refused
-from shared.runs.request import Kind, RunRequest
+from shared.runs.request import Kind, RunRequest, Target
 from shared.runs.selection import downstream, select
+from shared.runs.targets import choose_tasks, chosen_subsample, chosen_tests
 
 PREPARE = "prepare/warehouse"
 PUBLISH = "publish/release"
@@ -40,7 +41,11 @@ class History:
 
 
 def make_plan(pipeline: Pipeline, request: RunRequest, history: History) -> Plan:
-    chosen = _choose(pipeline, request, history)
+    if request.subsample and request.target is not Target.SUBSAMPLE:
+        raise Refused("--subsample goes with --target subsample.")
+    tests = chosen_tests(pipeline, request) if request.target is Target.UNIT_TEST else []
+    loads = {test.name: test.scope(pipeline.tasks, pipeline.owners, pipeline.graph).loads for test in tests}
+    chosen = {id for ids in loads.values() for id in ids} if tests else _choose(pipeline, request, history)
     reused = _reusable(pipeline, chosen, history)
     tasks = [
         PlannedTask(
@@ -54,13 +59,29 @@ def make_plan(pipeline: Pipeline, request: RunRequest, history: History) -> Plan
         for id, task in pipeline.tasks.items()
         if id in chosen
     ]
-    steps = [PREPARE] if request.kind is Kind.ALERT else [PREPARE, PUBLISH]
-    tasks += [PlannedTask(id=id, stage=id.partition("/")[0], housekeeping=True) for id in steps]
+    tasks += [PlannedTask(id=f"tests/{name}", stage="tests", depends_on=ids) for name, ids in loads.items()]
+    tasks += [
+        PlannedTask(id=id, stage=id.partition("/")[0], housekeeping=True) for id in _steps(pipeline, request)
+    ]
     tasks.sort(key=lambda task: RANK[task.stage])
     return Plan(tasks=tuple(tasks), max_parallel=pipeline.settings.max_parallel)
 
 
+def _steps(pipeline: Pipeline, request: RunRequest) -> list[str]:
+    if request.kind is Kind.ALERT or request.target is Target.UNIT_TEST:
+        return [PREPARE]
+    compared = []
+    if request.kind is Kind.BUILD and request.target is Target.PROD:
+        compared = list(pipeline.subsamples.values())
+    elif request.target is Target.SUBSAMPLE:
+        subsample = chosen_subsample(pipeline, request)
+        compared = [] if request.select else [subsample]
+    return [PREPARE, *(f"canaries/{each.name}" for each in compared if each.settings.watch), PUBLISH]
+
+
 def _choose(pipeline: Pipeline, request: RunRequest, history: History) -> set[str]:
+    if request.target is not Target.PROD:
+        return choose_tasks(pipeline, request, history.published)
     if request.kind is Kind.ROLLBACK:
         if not history.published:
             raise Refused(f"{pipeline.name} has published nothing, so there is nothing to roll back.")

@@ -32,6 +32,8 @@ class RunOptions(Frozen):
     target: Target = Target.PROD
     select: tuple[str, ...] = Field(default=(), max_length=1000)
     """Ids or globs, with `+` before for upstream and after for downstream. None means every task."""
+    subsample: str | None = Field(default=None, max_length=63)
+    """For the target of that name. It may be left out where the pipeline has only one."""
     as_of: date | None = None
     """The default is today, in the pipeline's time zone."""
     accept_shrink: tuple[str, ...] = Field(default=(), max_length=1000)

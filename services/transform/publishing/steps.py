@@ -1,6 +1,8 @@
 """The first and last steps of a run: finding its base release, and replacing it."""
 
 from services.transform.publishing.swap import make_current
+from services.transform.publishing.targets import deliver
+from shared.canaries.snapshots import mark_published
 from shared.control.runs import get_outcomes
 from shared.runs.inputs import Ended, compose_release
 from shared.runs.outcome import Outcome, TaskFailed
@@ -19,7 +21,8 @@ async def prepare(assignment: Assignment) -> Outcome:
     warehouse = await deployment.warehouses.of(pipeline.settings)
     if run.request.resumes:
         await _require_tables(warehouse, await get_outcomes(deployment.store, run.id))
-    return Outcome(release=await current_release(warehouse))
+    # With no base, nothing can fall back on a published table and so take in other patients' rows.
+    return Outcome(release=await current_release(warehouse) if run.request.is_full_build else None)
 
 
 async def _require_tables(warehouse: Warehouse, reused: Ended) -> None:
@@ -39,6 +42,8 @@ async def publish(assignment: Assignment) -> Outcome:
         await end_sessions(warehouse, session_name)
     ended = await get_outcomes(deployment.store, run.id)
     base = base_release(ended)
+    if not run.request.publishes:
+        return await deliver(warehouse, pipeline, run, ended, await release_tables(warehouse, base))
     if run.request.kind is Kind.ROLLBACK:
         release = await earlier_release(warehouse, base)
         if release is None:
@@ -52,5 +57,6 @@ async def publish(assignment: Assignment) -> Outcome:
             warehouse, tables, build=run.build, run=run.id, as_of=run.as_of, base=base
         )
     await make_current(warehouse, release, base, deployment.settings.publish_deadline_seconds, session_name)
+    await mark_published(warehouse, run.build)
     tables = await release_tables(warehouse, release)
     return Outcome(release=release, fingerprints={table.task: table.fingerprint for table in tables.values()})

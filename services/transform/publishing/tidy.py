@@ -4,19 +4,24 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 
 import asyncpg
 import structlog
 from sqlalchemy import select
 
+from services.transform.inline import SHARED_DIGITS
 from shared.control.runs import get_outcomes, last_published
 from shared.control.store import Store
 from shared.control.tables import runs
 from shared.events.models import Event, RunEvent
 from shared.problems import Refused
+from shared.runs.naming import NETWORK_SCHEMA
+from shared.runs.outcome import Table
 from shared.runs.request import Kind
 from shared.runs.states import RunState
 from shared.sql.quoting import ident
+from shared.warehouse.build_tables import TIDYING, drop_build_tables
 from shared.warehouse.database import APPLICATION, Warehouse
 from shared.warehouse.releases import release_tables
 from shared.worker.deployment import Deployment
@@ -25,6 +30,10 @@ log = structlog.get_logger()
 _BATCH = 50
 _RESUMABLE = 3
 _EVIDENCE_DAYS = 30
+_BUILD_TABLES_KEPT = timedelta(days=14)
+_PASSING_SNAPSHOTS = (
+    "select id, state, build from nightrounds.snapshots where state in ('proposed', 'retired')"
+)
 _BUILD_SCHEMA = "^nr_(staging_)?([0-9a-f]{12})_"
 _CONTENTS = f"""
     select n.nspname, c.relname, c.relkind = 'v'
@@ -51,6 +60,10 @@ class _Needs:
     relations: set[str]
     releases: set[int]
 
+    def is_open(self, build: str) -> bool:
+        """True of an open run's own build, and of those that it makes inline."""
+        return any(each.startswith(build[:SHARED_DIGITS]) for each in self.open_builds)
+
 
 async def tidy_after(deployment: Deployment, event: Event) -> None:
     if isinstance(event, RunEvent) and event.kind != Kind.EXPORT:
@@ -75,24 +88,25 @@ async def _tidy_or_log(deployment: Deployment, run: int) -> None:
 
 async def tidy(warehouse: Warehouse, store: Store, pipeline: str, keep_releases: int) -> None:
     async with warehouse.owner() as connection:
-        await connection.execute(
-            "select pg_advisory_lock(hashtext('nightrounds tidy')); set lock_timeout = '1s'"
-        )
+        await connection.execute(f"{TIDYING}; set lock_timeout = '1s'")
         # What exists is listed before what is needed, so that a run which starts meanwhile loses nothing.
         sessions, contents = await connection.fetch(_SESSIONS), await connection.fetch(_CONTENTS)
         recorded = await connection.fetch("select id, build from nightrounds.releases")
         receipts = await connection.fetch("select distinct build from nightrounds.receipts")
+        passing = await connection.fetch(_PASSING_SNAPSHOTS)
         needs = await _needs(store, pipeline)
         kept = needs.releases | {id for id, build in recorded if build in needs.open_builds}
         kept |= {row[0] for row in await connection.fetch(_KEPT_RELEASES, keep_releases)}
-        needed = needs.relations | {
+        await _expire(connection, passing, needs)
+        needed = needs.relations | await _pinned(connection)
+        needed |= {
             table.relation
             for release in kept
             for table in (await release_tables(warehouse, release)).values()
         }
         await connection.execute(
             "select pg_terminate_backend(pid) from pg_stat_activity where application_name = any($1)",
-            [name for (name,) in sessions if name.split()[1] not in needs.open_builds],
+            [name for (name,) in sessions if not needs.is_open(name.split()[1])],
         )
         await connection.execute(
             "delete from nightrounds.releases where id = any($1)",
@@ -100,13 +114,34 @@ async def tidy(warehouse: Warehouse, store: Store, pipeline: str, keep_releases:
         )
         await connection.execute(
             "delete from nightrounds.receipts where build = any($1)",
-            [build for (build,) in receipts if build not in needs.open_builds],
+            [build for (build,) in receipts if not needs.is_open(build)],
         )
         await connection.execute(
             "delete from nightrounds.evidence where created_at < now() - make_interval(days => $1)",
             _EVIDENCE_DAYS,
         )
-        await _drop_unneeded(connection, contents, needed, needs.open_builds)
+        await _drop_unneeded(connection, contents, needed, needs)
+
+
+async def _expire(connection: "asyncpg.Connection", snapshots: list[asyncpg.Record], needs: _Needs) -> None:
+    """Lets go of old build tables, and of snapshots that will never be a baseline or no longer are one."""
+    schemas = await connection.fetch("select distinct schema from nightrounds.build_tables")
+    await drop_build_tables(
+        connection, [name for (name,) in schemas if name != NETWORK_SCHEMA], _BUILD_TABLES_KEPT
+    )
+    for id, state, build in snapshots:
+        # Any open run may still be comparing with a baseline that was retired after it began.
+        if not (needs.open_builds if state == "retired" else build in needs.open_builds):
+            await connection.execute(
+                "delete from nightrounds.snapshots where (id, state) = ($1, $2)", id, state
+            )
+
+
+async def _pinned(connection: "asyncpg.Connection") -> set[str]:
+    """What baselines are made of, and what the views of other targets stand on."""
+    views = await connection.fetch("select view_of from nightrounds.build_tables where view_of is not null")
+    tables = await connection.fetch("select value from nightrounds.snapshots, jsonb_each(content->'tables')")
+    return {relation for (relation,) in views} | {Table.model_validate(each).relation for (each,) in tables}
 
 
 async def _needs(store: Store, pipeline: str) -> _Needs:
@@ -138,13 +173,13 @@ async def _needs(store: Store, pipeline: str) -> _Needs:
 
 
 async def _drop_unneeded(
-    connection: "asyncpg.Connection", contents: list[asyncpg.Record], needed: set[str], open_builds: set[str]
+    connection: "asyncpg.Connection", contents: list[asyncpg.Record], needed: set[str], needs: _Needs
 ) -> None:
     doomed: dict[str, list[str]] = defaultdict(list)
     in_use = set()
     for schema, name, is_view in contents:
         build = re.match(_BUILD_SCHEMA, schema)
-        if not build or build[2] in open_builds or (name and ident(schema, name) in needed):
+        if not build or needs.is_open(build[2]) or (name and ident(schema, name) in needed):
             in_use.add(schema)
         elif name:
             doomed["view" if is_view else "table"].append(ident(schema, name))

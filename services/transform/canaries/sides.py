@@ -1,0 +1,78 @@
+"""The two builds that are compared, and which of their tables are about patients."""
+
+import re
+from dataclasses import dataclass
+
+from services.transform.canaries.compare import Lens
+from shared.canaries.snapshots import Snapshot
+from shared.canaries.sources import is_clinical, is_input, is_reference
+from shared.definitions.pipeline import Pipeline
+from shared.definitions.queries import Model
+from shared.definitions.task import Task
+from shared.omop.identity import unstable_ids
+from shared.omop.spec import VERSIONS, clinical_tables
+from shared.runs.outcome import Table
+from shared.runs.selection import downstream
+from shared.sql.quoting import split_name
+
+_MAPPINGS = re.compile(r"omop/(concepts\.csv$|[^/]+/(usagi|csvmaps)/)")
+_CDM_KEYS = {
+    f"cdm.{name}": table.key
+    for each in VERSIONS
+    for name, table in clinical_tables(each).items()
+    if table.key
+}
+_ABOUT_THE_BUILD = "cdm_audit"
+
+
+@dataclass(frozen=True)
+class Side:
+    pipeline: Pipeline
+    snapshot: Snapshot
+
+    def table(self, name: str) -> Table | None:
+        return self.snapshot.tables.get(name)
+
+    def patient_tables(self) -> list[str]:
+        """What was built from patients' rows, and someone can read."""
+        pipeline = self.pipeline
+        plans = {table.task for name, table in self.snapshot.tables.items() if is_clinical(pipeline, name)}
+        readers = [
+            id
+            for id, task in pipeline.tasks.items()
+            if any(is_clinical(pipeline, name) for name in names_read(task))
+            or (task.settings.depends_on and plans.intersection(pipeline.needs(id)))
+        ]
+        tasks = downstream(pipeline, readers)
+        return [
+            name
+            for name, table in self.snapshot.tables.items()
+            if table.task in tasks and table.is_public and not is_input(table)
+            if not is_reference(pipeline, table) and split_name(name)[0] != _ABOUT_THE_BUILD
+        ]
+
+
+def names_read(task: Task) -> set[str]:
+    return {read.table for read in task.reads if not read.for_check}
+
+
+def is_mapping(path: str) -> bool:
+    """A file that says which concept a code is, and so is vocabulary and not logic."""
+    return _MAPPINGS.match(path) is not None
+
+
+def lens_for(name: str, old: Side, new: Side) -> Lens:
+    side = new if new.table(name) else old
+    table = side.snapshot.tables[name]
+    ignored = frozenset(
+        column for each in (old.table(name), new.table(name)) if each for column in unstable_ids(each)
+    )
+    task = side.pipeline.tasks.get(table.task)
+    key: tuple[str, ...] = ()
+    if task and isinstance(task.settings, Model) and name == task.produces[0]:
+        key = task.settings.key
+    elif name in _CDM_KEYS:
+        key = (_CDM_KEYS[name],)
+    return Lens(
+        key if ignored.isdisjoint(key) else (), ignored, has_scratch_ids=table.task.startswith("omop/")
+    )
