@@ -1,14 +1,15 @@
-"""Starting a run."""
+"""Starting a run, of the pipeline or of its tests."""
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from nightrounds.output import AsJson, report, table
 
 app = typer.Typer()
+DirOrName = Annotated[str, typer.Argument(metavar="DIR-or-NAME", help="A folder, or an applied pipeline.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return as soon as it is requested.")]
 AcceptShrink = Annotated[
     list[str] | None, typer.Option(metavar="TABLE", help="Let this source table lose any number of rows.")
@@ -17,8 +18,11 @@ AcceptShrink = Annotated[
 
 @app.command()
 def run(
-    pipeline: Annotated[str, typer.Argument(metavar="DIR-or-NAME", help="A folder is applied first.")],
-    target: Annotated[str, typer.Option(help="Where it builds.")] = "prod",
+    pipeline: DirOrName,
+    target: Annotated[
+        str, typer.Option(help="prod, dev, subsample, mock_prod, unit_test or network_study.")
+    ] = "prod",
+    subsample: Annotated[str | None, typer.Option(metavar="NAME", help="For --target subsample.")] = None,
     select: Annotated[
         list[str] | None, typer.Option(help="A task's id or a glob; +X adds upstream, X+ downstream.")
     ] = None,
@@ -31,33 +35,54 @@ def run(
     no_wait: NoWait = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a pipeline, and show its progress."""
-    from nightrounds.client import Client, pipeline_path
-    from nightrounds.folders import open_pipeline
-    from nightrounds.progress import finish
-    from nightrounds.sync import apply_folder
-
+    """Run a pipeline, and show its progress. For prod a folder is applied first; for other targets it is only tried."""
     options = {
         "target": target,
+        "subsample": subsample,
         "select": select or [],
         "as_of": as_of and as_of.date().isoformat(),
         "accept_shrink": accept_shrink or [],
         "full_refresh": full_refresh,
     }
+    _start(pipeline, options, dry_run=dry_run, wait=not no_wait, as_json=as_json)
+
+
+@app.command()
+def test(
+    pipeline: DirOrName,
+    select: Annotated[list[str] | None, typer.Option(help="A test's name, a task's id, or a glob.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the tests in tests/. A folder is not applied."""
+    _start(
+        pipeline, {"target": "unit_test", "select": select or []}, dry_run=False, wait=True, as_json=as_json
+    )
+
+
+def _start(pipeline: str, options: dict[str, Any], *, dry_run: bool, wait: bool, as_json: bool) -> None:
+    from nightrounds.client import Client, pipeline_path
+    from nightrounds.folders import open_pipeline
+    from nightrounds.progress import finish
+    from nightrounds.sync import apply_folder
+
     client, folder = Client(), Path(pipeline)
     local = open_pipeline(folder) if "/" in pipeline or any(folder.glob("pipeline.y*ml")) else None
-    path = pipeline_path(local.name if local else pipeline)
-    if dry_run or (local and select):
+    path, is_prod = pipeline_path(local.name if local else pipeline), options["target"] == "prod"
+    wanted = {"options": options, "bundle": local and local.bundle.model_dump(mode="json")}
+    if dry_run or (local and is_prod and (options["select"] or options["subsample"])):
         # Planning first also refuses a wrong selection before the folder is applied.
-        plan = client.post(
-            f"{path}/plan", {"options": options, "bundle": local and local.bundle.model_dump(mode="json")}
-        )
+        plan = client.post(f"{path}/plan", wanted)
         if dry_run:
             tasks = [task for task in plan["tasks"] if not task["housekeeping"]]
             rows = [(task["id"], ", ".join(task["depends_on"])) for task in tasks]
             return report(
                 as_json, plan | {"tasks": tasks}, *table(["task", "after"], rows), "Nothing was run."
             )
-    if local:
+    if local and is_prod:
         apply_folder(client, folder)
-    finish(client, client.post(f"{path}/runs", options)["id"], wait=not no_wait, as_json=as_json)
+    run = (
+        client.post(f"{path}/trials", wanted)
+        if local and not is_prod
+        else client.post(f"{path}/runs", options)
+    )
+    finish(client, run["id"], wait=wait, as_json=as_json)

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import JsonValue
 
 from services.api import rows, runs
-from services.api.caller import Id, Operator, Viewer
+from services.api.caller import Editor, Id, Operator, Viewer
 from services.api.feed import Feed
 from services.api.paging import Page, Window
 from shared.control.runs import get_report, get_run
@@ -33,6 +33,11 @@ class DryRun(Frozen):
     bundle: Bundle | None = None
 
 
+class Trial(Frozen):
+    options: RunOptions
+    bundle: Bundle
+
+
 class Resumption(Frozen):
     accept_shrink: tuple[str, ...] = ()
 
@@ -43,6 +48,14 @@ async def start_run(
 ) -> RunReport:
     return await get_report(
         caller.store, (await runs.start(caller, name, options or RunOptions(), idempotency_key)).id
+    )
+
+
+@router.post("/pipelines/{name}/trials", status_code=202)
+async def try_files(caller: Editor, name: str, trial: Trial) -> RunReport:
+    """Runs these files for a target other than prod, without making them what runs tonight."""
+    return await get_report(
+        caller.store, (await runs.try_files(caller, name, trial.options, trial.bundle.files)).id
     )
 
 

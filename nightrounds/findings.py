@@ -1,0 +1,44 @@
+"""Canary findings, for a person at a terminal."""
+
+from nightrounds.output import table
+from shared.canaries.records import Finding, RowPair, Rows
+
+
+def describe(finding: Finding) -> list[str]:
+    details = [finding.explanation]
+    if finding.columns:
+        changed = ", ".join(f"{column} ({rows:,})" for column, rows in finding.columns.items())
+        details.append(f"Columns that changed: {changed}.")
+    if finding.concepts:
+        details.append(f"Concepts: {', '.join(map(str, finding.concepts))}.")
+    if finding.follows:
+        details.append(f"Following from it: {', '.join(finding.follows)}.")
+    details.append(f"Opened by run {finding.run} ({finding.target}) on {finding.opened_at:%Y-%m-%d}.")
+    if finding.accepted_at:
+        details.append(
+            f"Accepted by {finding.accepted_by} on {finding.accepted_at:%Y-%m-%d}: {finding.reason}"
+        )
+    for file in finding.files:
+        details += file.diff.splitlines()
+    return [finding.headline, *(f"  {line}" for line in details)]
+
+
+def side_by_side(rows: Rows) -> list[str]:
+    """A changed row is two lines, of which the second has only what changed."""
+    lines = [line for pair in rows.pairs for line in _lines(rows, pair)]
+    return [f"  {line}" for line in table(["", *rows.columns], lines)]
+
+
+def _lines(rows: Rows, pair: RowPair) -> list[list[str]]:
+    before, after = ([_cell(row, column) for column in rows.columns] for row in (pair.before, pair.after))
+    if pair.before is None or pair.after is None:
+        return [["added", *after] if pair.before is None else ["removed", *before]]
+    return [
+        ["was", *before],
+        ["now", *("" if old == new else new for old, new in zip(before, after, strict=True))],
+    ]
+
+
+def _cell(row: dict[str, str | None] | None, column: str) -> str:
+    value = (row or {}).get(column, "-")
+    return "NULL" if value is None else value.replace("\n", "\\n") or "''"
