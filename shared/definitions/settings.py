@@ -4,6 +4,7 @@ from pydantic import Field
 
 from shared.definitions.documents import Definition
 from shared.definitions.values import Addresses, ConnectionName, Name, Zone
+from shared.omop.settings import OmopSettings
 
 
 class PipelineSettings(Definition):
@@ -17,3 +18,5 @@ class PipelineSettings(Definition):
     """Who is mailed about a run that did not wholly succeed."""
     max_parallel: int | None = Field(default=None, ge=1)
     """How many tasks of a stage may run at once, across all workers."""
+    omop: OmopSettings | None = None
+    """Turns the OMOP stage on."""

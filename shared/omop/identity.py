@@ -17,10 +17,6 @@ def writes_index_maps(request: RunRequest) -> bool:
     return request.target is Target.PROD
 
 
-def leaves_out_local_concepts(request: RunRequest) -> bool:
-    return request.target.value == "network_study"
-
-
 def unstable_ids(table: Table) -> list[str]:
     """The columns of a `cdm` table that only count rows, so that they shift when other rows come and go."""
     columns = table.notes.get(UNSTABLE)

@@ -1,0 +1,85 @@
+"""What post-automation works out from the clinical tables. A person whom a step gave such rows keeps those."""
+
+from functools import cache
+from pathlib import Path
+
+from shared.omop.settings import OmopSettings
+from shared.omop.spec import EVENTS, CdmTable, clinical_tables
+from shared.sql.quoting import ident, idents
+from shared.sql.script import Script, parse_script
+from shared.warehouse.build import Build
+
+DERIVED = ("observation_period", "condition_era", "drug_era", "dose_era", "cdm_source")
+_BY_ALGORITHM = 32882
+"""The type concept "Standard algorithm from EHR"."""
+_VERSION_CONCEPTS = {"5.4": 756265}
+
+
+async def derive(build: Build, table: CdmTable, draft: str, omop: OmopSettings) -> int:
+    """Adds to the draft, and counts the rows."""
+    if table.name == "cdm_source":
+        return await _describe_source(build, table, draft, omop.version)
+    if table.name not in DERIVED or not getattr(omop, table.name):
+        return 0
+    if table.name == "observation_period":
+        query = _periods(build, omop)
+    else:
+        query = _script(table.name).render(build.relations, {})[0].sql
+    key, *columns = table.fields
+    return await build.execute(f"""
+        insert into {draft} ({idents([key, *columns])})
+        select (select coalesce(max({key}), 0) from {draft}) + row_number() over (order by {idents(columns)}), *
+        from ({query}) as derived ({idents(columns)})
+        where not exists (select from {draft} given where given.person_id = derived.person_id)
+    """)
+
+
+@cache
+def _script(table: str) -> Script:
+    path = Path(__file__).with_name("sql") / f"{table}.sql"
+    return parse_script(path.name, path.read_text("utf-8"))
+
+
+def _periods(build: Build, omop: OmopSettings) -> str:
+    dates: dict[str, tuple[str, str | None]] = {"visit_occurrence": ("visit_start_date", "visit_end_date")}
+    if omop.observation_period != "visits":
+        dates |= {name: (event.start, event.end) for name, event in EVENTS.items()}
+        dates |= {"visit_detail": ("visit_detail_start_date", "visit_detail_end_date"), "note": ("note_date", None)}
+    tables = clinical_tables(omop.version)
+    events = " union all ".join(
+        f"select person_id, {start}, {end if end in tables[name].fields else start} from {build.relations[f'cdm.{name}']}"
+        for name, (start, end) in dates.items()
+    )
+    # Nothing is observed after the run's date, though a prescription may be due to end then.
+    return f"""
+        select person_id, min(first), greatest(max(first), least(coalesce(max(last), max(first)), '{build.job.as_of}')),
+            {_BY_ALGORITHM}
+        from ({events}) as event (person_id, first, last) group by person_id
+    """
+
+
+def with_preceding_ids(table: CdmTable, query: str) -> str:
+    """For visit_occurrence and visit_detail. An id that a step gave stays."""
+    key, prefix = table.key, table.name.removesuffix("_occurrence")
+    order = ", ".join(f"{prefix}_{each}" for each in ("start_date", "start_datetime", "end_date", "end_datetime"))
+    before = f"lag({key}) over (partition by person_id order by {order}, {key})"
+    columns = [f"coalesce({name}, {before})" if name == f"preceding_{key}" else ident(name) for name in table.fields]
+    return f"select {', '.join(columns)} from ({query}) as visits"
+
+
+async def _describe_source(build: Build, table: CdmTable, draft: str, version: str) -> int:
+    """OHDSI's tools will not start without this row."""
+    job = build.job
+    values = {
+        **dict.fromkeys(["cdm_source_name", "cdm_source_abbreviation", "cdm_holder"], job.pipeline.name),
+        **dict.fromkeys(["source_release_date", "cdm_release_date"], job.as_of),
+        "cdm_version": version,
+        "cdm_version_concept_id": _VERSION_CONCEPTS.get(version),
+        "vocabulary_version": job.inputs["vocab.concept"].notes.get("version") or "unknown",
+    }
+    names = [name for name in values if name in table.fields]
+    parameters = ", ".join(f"${number}" for number in range(1, len(names) + 1))
+    return await build.execute(
+        f"insert into {draft} ({idents(names)}) select {parameters} where not exists (select from {draft})",
+        *(values[name] for name in names),
+    )

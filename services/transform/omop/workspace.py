@@ -1,0 +1,60 @@
+"""What a step's arrows share while it runs."""
+
+from collections import Counter
+
+from services.transform.omop.ids import Ids
+from services.transform.omop.pieces import REJECT_COLUMNS, Pieces, definition
+from shared.definitions.omop import Step
+from shared.omop.rules import Call, Function
+from shared.warehouse.build import Build
+
+CODE_COLUMNS = {
+    "step": "text",
+    "target": "text",
+    "field": "text",
+    "function": "text",
+    "lookup": "text",
+    "code": "text",
+    "description": "text",
+    "unmapped": "boolean",
+    "rows": "bigint",
+}
+"""How often each code was looked up. `lookup` is a vocabulary, or a file."""
+
+
+class Workspace:
+    def __init__(self, build: Build) -> None:
+        self.build, self.step = build, build.job.task.settings_as(Step)
+        self.pieces = Pieces(build)
+        self.ids = Ids(self.pieces, self.step.plan.mapped_sequences)
+        self.rejects, self.codes = self.pieces.scratch(), self.pieces.scratch()
+        self._files: dict[tuple[object, ...], str] = {}
+
+    async def open(self) -> None:
+        # Compiling a long statement to machine code takes more time than it saves.
+        await self.build.execute("set local jit = off")
+        await self.build.execute(f"create table {self.rejects} ({definition(REJECT_COLUMNS)})")
+        await self.build.execute(f"create table {self.codes} ({definition(CODE_COLUMNS)})")
+
+    async def file_table(self, step: str, call: Call) -> str:
+        """A Usagi file or a CSV map, as rows of a code, a target, its domain, and whether the code has several."""
+        lookups = self.step.plan.lookups[step]
+        names = [each.text for each in call.arguments if each not in call.values]
+        if (key := (step, call.function, *names)) not in self._files:
+            pairs = sorted(lookups.pairs(call))
+            targets = Counter(code for code, _ in pairs)
+            is_usagi = call.function is Function.USAGI_MAP
+            table = self._files[key] = self.pieces.scratch()
+            await self.build.execute(
+                f"create unlogged table {table}"
+                f" (code text, target {'bigint' if is_usagi else 'text'}, domain text, several boolean)"
+            )
+            domain = f"select domain_id from {self.build.relations['vocab.concept']} where concept_id = target::bigint"
+            values = f"target::bigint, ({domain})" if is_usagi else "nullif(target, ''), null"
+            await self.build.execute(
+                f"insert into {table} select code, {values}, several"
+                " from unnest($1::text[], $2::text[], $3::boolean[]) as line (code, target, several)",
+                *([code for code, _ in pairs], [target for _, target in pairs], [targets[code] > 1 for code, _ in pairs]),
+            )
+            await self.build.execute(f"analyze {table}")
+        return self._files[key]

@@ -1,0 +1,149 @@
+"""The files that rules look codes up in: Usagi's, plain CSV maps, and a site's own concepts."""
+
+import io
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from shared.omop.identity import LOCAL_CONCEPTS_FROM
+from shared.problems import Problem, Refused, did_you_mean
+from shared.tabular.reader import Layout, Sheet, read_sheet
+
+APPROVED = "APPROVED"
+MAPPING_TYPES = tuple(f"MAPS_TO{end}" for end in ("", "_VALUE", "_UNIT", "_OPERATOR", "_TYPE", "_NUMBER"))
+_OLDER_TYPES = {"": "MAPS_TO", "EVENT": "MAPS_TO", "VALUE": "MAPS_TO_VALUE", "UNIT": "MAPS_TO_UNIT"}
+_CONCEPT_COLUMNS = ("conceptid", "targetconceptid", "target_concept_id")
+
+
+def _records(sheet: Sheet) -> Iterator[tuple[int, dict[str, str]]]:
+    for line, row in sheet.rows:
+        yield line, {name: (value or "").strip() for name, value in zip(sheet.header, row, strict=True)}
+
+
+def _concept_id(text: str, path: str, line: int, column: str) -> int:
+    if not (number := re.fullmatch(r"([0-9]{1,18})(\.0+)?", text or "0")):
+        raise Refused(Problem(f"{column} must be a whole number", path, line))
+    return int(number[1])
+
+
+def mapping_type(name: str) -> str:
+    return _OLDER_TYPES.get(name.upper(), name.upper())
+
+
+class UsagiRow(NamedTuple):
+    code: str
+    concept: int
+    type: str
+    status: str
+    vocabulary: str
+
+
+@dataclass(frozen=True)
+class Usagi:
+    path: str
+    rows: tuple[UsagiRow, ...]
+
+    def usable(self, statuses: Collection[str]) -> list[UsagiRow]:
+        wanted = {status.upper() for status in statuses}
+        return [row for row in self.rows if row.status in wanted and row.code]
+
+    def require_usable(self, statuses: Collection[str]) -> None:
+        rows = self.usable(statuses)
+        if not rows:
+            found = ", ".join(sorted({row.status[:40] for row in self.rows if row.code})[:10])
+            remedy = f"Its rows are {found}: approve them in Usagi, or list the status under `usagi_statuses`"
+            message = f"this Usagi file has no usable row, which is one with a code and the status {' or '.join(statuses)}"
+            raise Refused(Problem(f"{message}. {remedy} in step.yml" if found else message, self.path))
+        targets: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+        for row in rows:
+            targets[row.code][row.vocabulary].add(row.concept)
+        if any(len(set(map(frozenset, each.values()))) > 1 for each in targets.values()):
+            message = "a code means different things in two source vocabularies here; give each its own file"
+            raise Refused(Problem(message, self.path))
+
+    def pairs(self, kind: str, statuses: Collection[str]) -> set[tuple[str, str]]:
+        rows = self.usable(statuses)
+        return {(row.code, str(row.concept)) for row in rows if row.type == kind and row.concept}
+
+
+@lru_cache(maxsize=256)
+def read_usagi(path: str, content: bytes) -> Usagi:
+    """A saved file, an export for review, or a source_to_concept_map."""
+    sheet = read_sheet(io.BytesIO(content), path, layout=Layout(short_rows=True, backslash_escapes=True))
+    code = next((name for name in ("sourcecode", "source_code") if name in sheet.header), None)
+    concept = next((name for name in _CONCEPT_COLUMNS if name in sheet.header), None)
+    if code is None or concept is None:
+        message = (
+            "this is not a Usagi file, which has the columns sourceCode and conceptId or targetConceptId, "
+            "or source_code and target_concept_id"
+        )
+        raise Refused(Problem(message, path, 1))
+    rows = [
+        UsagiRow(
+            record[code],
+            _concept_id(record[concept], path, line, concept),
+            mapping_type(record.get("mappingtype", "")),
+            "INVALID" if record.get("invalid_reason") in ("D", "U") else record.get("mappingstatus", APPROVED).upper(),
+            record.get("source_vocabulary_id", ""),
+        )
+        for line, record in _records(sheet)
+    ]
+    return Usagi(path, tuple(rows))
+
+
+@dataclass(frozen=True)
+class CsvMap:
+    path: str
+    columns: tuple[str, ...]
+    rows: tuple[dict[str, str], ...]
+
+    def pairs(self, source: str, target: str) -> set[tuple[str, str]]:
+        return {(row[source], row[target]) for row in self.rows if row[source]}
+
+
+@lru_cache(maxsize=256)
+def read_csv_map(path: str, content: bytes) -> CsvMap:
+    sheet = read_sheet(io.BytesIO(content), path)
+    if len(sheet.header) < 2:
+        raise Refused(Problem("a CSV map needs a header and at least two columns", path, 1))
+    return CsvMap(path, tuple(sheet.header), tuple(record for _, record in _records(sheet)))
+
+
+class LocalConcept(NamedTuple):
+    concept_id: int
+    concept_name: str
+    domain_id: str
+    vocabulary_id: str
+    concept_code: str
+    concept_class_id: str
+    maps_to: tuple[int, ...]
+    """With none, the concept is standard and maps to itself."""
+
+
+@lru_cache(maxsize=16)
+def read_local_concepts(path: str, content: bytes) -> tuple[LocalConcept, ...]:
+    sheet = read_sheet(io.BytesIO(content), path)
+    required = LocalConcept._fields[:5]
+    for name in sheet.header:
+        if name not in LocalConcept._fields:
+            hint = did_you_mean(name, LocalConcept._fields)
+            raise Refused(Problem(f'unknown column "{name}".{hint}', path, 1))
+    concepts: list[LocalConcept] = []
+    seen: dict[object, int] = {}
+    for line, record in _records(sheet):
+        if empty := [name for name in required if not record.get(name)]:
+            raise Refused(Problem(f"{empty[0]} is required", path, line))
+        id = _concept_id(record["concept_id"], path, line, "concept_id")
+        if id <= LOCAL_CONCEPTS_FROM:
+            raise Refused(Problem(f"a local concept's id must be above {LOCAL_CONCEPTS_FROM:,}", path, line))
+        for what, key in (("id", id), ("code", (record["vocabulary_id"], record["concept_code"]))):
+            if seen.setdefault(key, line) != line:
+                raise Refused(Problem(f"line {seen[key]} has a concept with the same {what}", path, line))
+        targets = [_concept_id(each, path, line, "maps_to") for each in record.get("maps_to", "").split()]
+        name, domain, vocabulary, code = (record[column] for column in required[1:])
+        kind = record.get("concept_class_id") or "Undefined"
+        concepts.append(LocalConcept(id, name, domain, vocabulary, code, kind, tuple(dict.fromkeys(targets))))
+    return tuple(concepts)

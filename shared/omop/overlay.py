@@ -1,0 +1,287 @@
+"""Lays step.yml over a Rabbit-in-a-Hat design, and decides the rule of every field."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from shared.omop.arrows import Arrow, Lookups, NeedsRule, Place, Rule, StepMapping
+from shared.omop.riah import Design, TableArrow, source_name
+from shared.omop.rules import BadRule, Call, Expression, Function, parse_rule, rules_in
+from shared.omop.spec import EVENTS, STEM, VERSIONS, CdmTable, target_tables
+from shared.omop.step_file import TODO, StepFile, TableEntry
+from shared.problems import Problem, Refused, did_you_mean
+from shared.sql.quoting import ident
+
+_STORES = (Function.STORE_SEQUENCE, Function.STORE_INDEX_MAP)
+_ON_TABLES = (Function.WHERE, Function.INSERT_RECORD)
+
+
+@dataclass(frozen=True)
+class StepSources:
+    """What a step's folder holds. `lookups` is None for a design that is read by itself."""
+
+    design: Design = field(default_factory=Design)
+    design_path: str = ""
+    step: StepFile = field(default_factory=StepFile)
+    step_path: str = ""
+    step_text: str = ""
+    lookups: Lookups | None = None
+
+
+def overlay(sources: StepSources, version: str | None) -> StepMapping:
+    """A mistake in step.yml is refused. One in the design is listed, since step.yml can yet mend it."""
+    return _Overlay(sources, version).mapping()
+
+
+class _Unsettled(Exception):
+    """The field needs a rule, for this reason."""
+
+
+class _Overlay:
+    def __init__(self, sources: StepSources, version: str | None) -> None:
+        self._sources, self._design, self._step, self._version = sources, sources.design, sources.step, version
+        self._is_known = version in VERSIONS
+        self._tables = target_tables(version if version in VERSIONS else VERSIONS[-1])
+        self._comments = {(table, name): text for table, name, text in self._design.comments}
+        self._needs: list[NeedsRule] = []
+        self._problems: list[Problem] = []
+
+    def mapping(self) -> StepMapping:
+        self._check_names()
+        arrows: list[Arrow] = []
+        expected: set[str] = set()
+        for drawn, entry, index in self._pairs():
+            if entry.skip:
+                continue
+            expected.add(entry.default_table or entry.to)
+            if source_name(entry.source) == STEM:
+                self._leave_to_routing(drawn, entry, index)
+            elif entry.to in self._tables:
+                arrows += self._arrows(drawn, entry, index)
+            elif self._is_known:
+                reason = f"CDM {self._version} has no such table to fill; turn the arrow off with `skip: true`"
+                self._needs.append(NeedsRule(source=entry.source, table=entry.to, field=None, reason=reason))
+        for (table, name), text in self._comments.items():
+            if name is None:
+                arrows += self._table_rules(text, None, table)[1]
+        for index, text in enumerate(self._step.insert):
+            place = self._in_step("insert", "insert", index)
+            try:
+                arrows.append(self._constant_row(parse_rule(text).call, place))
+            except BadRule as error:
+                self._problems.append(place.problem(str(error)))
+        if self._problems:
+            raise Refused(*dict.fromkeys(self._problems))
+        expected |= {arrow.target for arrow in arrows}
+        return StepMapping(self._version, tuple(arrows), tuple(self._needs), tuple(sorted(expected - {STEM})))
+
+    def _in_step(self, label: str, *keys: str | int) -> Place:
+        return Place(self._sources.step_path, label, self._sources.step_text, keys)
+
+    def _refuse(self, message: str, *keys: str | int) -> None:
+        self._problems.append(self._in_step(str(keys[-1]), *keys).problem(message))
+
+    def _check_names(self) -> None:
+        every_field = {name for table in self._tables.values() for name in table.fields}
+        for name in self._step.defaults.keys() - every_field:
+            self._refuse(f"no CDM table has this field.{did_you_mean(name, every_field)}", "defaults", name)
+        for name in self._step.expected_tables or ():
+            if name not in self._tables or name == STEM:
+                self._refuse(self._no_table(name), "expected_tables")
+
+    def _no_table(self, name: str) -> str:
+        return f'CDM {self._version} has no table "{name}" to fill.{did_you_mean(name, self._tables)}'
+
+    def _pairs(self) -> Iterator[tuple[TableArrow | None, TableEntry, int | None]]:
+        """The design's arrows, each with the entry that overlays it, and then the other entries."""
+        entries = dict(enumerate(self._step.tables))
+        for drawn in self._design.arrows:
+            for index, entry in entries.items():
+                name = source_name(entry.source)
+                if entry.to == drawn.target and drawn.source in (name, name.partition(".")[2]):
+                    yield drawn, entries.pop(index), index
+                    break
+            else:
+                yield drawn, TableEntry.model_construct(source=drawn.source, to=drawn.target), None
+        for index, entry in entries.items():
+            if entry.to not in self._tables:
+                self._refuse(self._no_table(entry.to), "tables", index, "to")
+            elif entry.skip and not entry.fields:
+                hint = did_you_mean(entry.source, [each.source for each in self._design.arrows])
+                self._refuse(f"the design has no arrow {entry.source} -> {entry.to}.{hint}", "tables", index, "skip")
+            else:
+                yield None, entry, index
+
+    def _leave_to_routing(self, drawn: TableArrow | None, entry: TableEntry, index: int | None) -> None:
+        reason = "rows leave stem_table by their domain alone, so rules belong on the arrows into it"
+        if index is not None and (entry.fields or entry.where):
+            self._refuse(reason, "tables", index, "from")
+        elif drawn and any(rules_in(each.logic) for each in (drawn, *drawn.fields)):
+            self._needs.append(NeedsRule(source=STEM, table=entry.to, field=None, reason=reason))
+
+    def _arrows(self, drawn: TableArrow | None, entry: TableEntry, index: int | None) -> list[Arrow]:
+        table, label = self._tables[entry.to], f"{entry.source} -> {entry.to}"
+        keys = ("tables", index or 0)
+        overridden = "where" in entry.model_fields_set
+        filters, constants = self._table_rules(drawn.logic if drawn else "", entry.source, entry.to, overridden)
+        if entry.where:
+            filters += filter(None, [self._written(entry.where, f"{label}, where", *keys, "where", is_filter=True)])
+        fields = {}
+        drawn_fields = [each.target for each in drawn.fields] if drawn else []
+        for name in dict.fromkeys([*table.fields, *drawn_fields, *entry.fields]):
+            try:
+                if rule := self._field(table, name, drawn, entry, keys):
+                    fields[name] = rule
+                elif name in table.fields and table.fields[name].required and self._is_known:
+                    raise _Unsettled("it is required, and has no value")
+            except _Unsettled as reason:
+                self._needs.append(self._need(drawn, entry, name, str(reason)))
+        self._check_routing(entry, keys)
+        description = entry.code_description and self._written(entry.code_description, label, *keys, "code_description")
+        arrow = Arrow(
+            entry.source,
+            entry.to,
+            Place(self._sources.design_path, label) if index is None else self._in_step(label, *keys),
+            fields,
+            tuple(filters),
+            entry.any_domain,
+            self._domains(entry),
+            entry.default_table,
+            description or None,
+        )
+        return [arrow, *constants]
+
+    def _domains(self, entry: TableEntry) -> tuple[str, ...] | None:
+        """Those that the entry lists, less any whose arrow out of the stem table is turned off."""
+        closed = {each.to for each in self._step.tables if each.skip and each.source == STEM}
+        if entry.domains is None and not closed:
+            return None
+        listed = entry.domains and [domain.capitalize() for domain in entry.domains]
+        open_domains = [event.domain for name, event in EVENTS.items() if name not in closed]
+        return tuple(domain for domain in open_domains if listed is None or domain in listed)
+
+    def _check_routing(self, entry: TableEntry, keys: tuple[str | int, ...]) -> None:
+        domains = [event.domain for event in EVENTS.values()]
+        for key in {"domains", "default_table"} & entry.model_fields_set:
+            if entry.to != STEM:
+                self._refuse("this is for arrows into stem_table", *keys, key)
+        if entry.default_table and entry.default_table not in EVENTS:
+            self._refuse(f"this is one of {', '.join(EVENTS)}", *keys, "default_table")
+        if any(domain.capitalize() not in domains for domain in entry.domains or ()):
+            self._refuse(f"the domains that have tables are {', '.join(domains)}", *keys, "domains")
+        if entry.any_domain and entry.to not in EVENTS:
+            self._refuse("this is for arrows into an event table", *keys, "any_domain")
+
+    def _field(
+        self, table: CdmTable, name: str, drawn: TableArrow | None, entry: TableEntry, keys: tuple[str | int, ...]
+    ) -> Rule | None:
+        """By precedence: the entry's rule, the design's, the step's default, a plain copy."""
+        label = f"{entry.source} -> {table.name}.{name}"
+        arrows = [each for each in drawn.fields if each.target == name] if drawn else []
+        if name not in table.fields and self._is_known:
+            unknown = f"{table.name} has no such field in CDM {self._version}.{did_you_mean(name, table.fields)}"
+            if name not in entry.fields or entry.fields[name] == TODO:
+                raise _Unsettled(f"{unknown} Turn it off with null")
+            if entry.fields[name] is not None or not arrows:
+                self._refuse(unknown, *keys, "fields", name)
+            return None
+        if name in entry.fields:
+            return self._given(entry.fields[name], label, *keys, "fields", name)
+        place = Place(self._sources.design_path, label)
+        texts = [text for each in arrows for text in rules_in(each.logic)]
+        if texts := texts or rules_in(self._comments.get((table.name, name), "")):
+            try:
+                rules = {self._checked(parse_rule(text), is_field=True) for text in texts}
+            except BadRule as error:
+                raise _Unsettled(str(error)) from None
+            if len(rules) > 1:
+                raise _Unsettled("it has several rules that differ")
+            return Rule(rules.pop(), place)
+        if name in self._step.defaults:
+            default = self._given(self._step.defaults[name], label, "defaults", name)
+            # A table's own key cannot be looked up, so such a default is meant for the tables that refer to it.
+            if not (default and name == table.key and default.is_call_of(Function.GET_ID)):
+                return default
+        if len(arrows) > 1:
+            raise _Unsettled("it has several arrows and no rule")
+        if arrows and arrows[0].logic:
+            raise _Unsettled("its arrow has only prose")
+        return Rule(parse_rule(ident(arrows[0].source)), place, arrows[0].source) if arrows else None
+
+    def _need(self, drawn: TableArrow | None, entry: TableEntry, name: str, reason: str) -> NeedsRule:
+        arrows = [each for each in drawn.fields if each.target == name] if drawn else []
+        prose = [*(text for each in arrows for text in (each.logic, each.comment)), self._comments.get((entry.to, name))]
+        return NeedsRule(
+            source=entry.source,
+            table=entry.to,
+            field=name,
+            reason=reason,
+            prose="\n".join(dict.fromkeys(filter(None, prose))),
+            source_fields=[each.source for each in arrows],
+        )
+
+    def _given(self, text: str | None, label: str, *keys: str | int) -> Rule | None:
+        if text == TODO:
+            raise _Unsettled(f"its rule is still {TODO}")
+        return None if text is None else self._written(text, label, *keys)
+
+    def _written(self, text: str, label: str, *keys: str | int, is_filter: bool = False) -> Rule | None:
+        place = self._in_step(label, *keys)
+        try:
+            expression = parse_rule(text)
+            is_field = not is_filter and keys[-1] != "code_description"
+            return Rule(self._checked(_condition(expression) if is_filter else expression, is_field), place)
+        except BadRule as error:
+            self._problems.append(place.problem(str(error)))
+            return None
+
+    def _table_rules(
+        self, text: str, source: str | None, target: str, overridden: bool = False
+    ) -> tuple[list[Rule], list[Arrow]]:
+        """The filters and the constant rows in a table arrow's logic, or in a table's comment."""
+        place = Place(self._sources.design_path, f"{source} -> {target}" if source else target)
+        filters, constants = [], []
+        for each in rules_in(text):
+            is_row = each.lstrip("= ").lower().startswith(Function.INSERT_RECORD.lower())
+            try:
+                if is_row or source is None:
+                    constants.append(self._constant_row(parse_rule(each).call, place))
+                elif not overridden:
+                    filters.append(Rule(self._checked(_condition(parse_rule(each)), is_field=False), place))
+            except BadRule as error:
+                self._needs.append(NeedsRule(source=source, table=target, field=None, reason=str(error), prose=text))
+        return filters, constants
+
+    def _constant_row(self, call: Call | None, place: Place) -> Arrow:
+        if call is None or call.function is not Function.INSERT_RECORD:
+            raise BadRule("write InsertRecord(table, field => value, ...)")
+        table = self._tables.get(call.name().lower())
+        if table is None or table.name == STEM:
+            raise BadRule(self._no_table(call.name()))
+        fields: dict[str, Rule] = {}
+        for name, value in zip(call.labels, call.values, strict=True):
+            if name not in table.fields:
+                raise BadRule(f'{table.name} has no field "{name}".{did_you_mean(name, table.fields)}')
+            if name in fields:
+                raise BadRule(f'"{name}" is given twice')
+            fields[name] = Rule(self._checked(value, is_field=True), place)
+        if absent := [name for name, each in table.fields.items() if each.required and name not in fields]:
+            raise BadRule(f"a row of {table.name} also needs {', '.join(absent)}")
+        return Arrow(None, table.name, place, fields, any_domain=True)
+
+    def _checked(self, expression: Expression, is_field: bool) -> Expression:
+        whole = expression.call if is_field else None
+        inner = whole.values[0].call if whole and whole.function is Function.STORE_INDEX_MAP else None
+        for call in expression.calls():
+            if call.function in _ON_TABLES:
+                raise BadRule(f"{call.function} belongs on a table arrow, by itself")
+            is_id = call is inner and call.function is Function.STORE_SEQUENCE
+            if call.function in _STORES and call is not whole and not is_id:
+                raise BadRule(f"{call.function} must be a field's whole rule")
+            if call.function in (Function.USAGI_MAP, Function.CSV_MAP) and self._sources.lookups:
+                self._sources.lookups.file_of(call)
+        return expression
+
+
+def _condition(expression: Expression) -> Expression:
+    call = expression.call
+    return call.arguments[0] if call and call.function is Function.WHERE else expression

@@ -1,0 +1,169 @@
+"""Rabbit-in-a-Hat files: a graph of Java objects, written as JSON by json-io and usually gzipped."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from shared.problems import Problem, Refused
+
+MAX_UNZIPPED_BYTES = 64 * 2**20
+_Object = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FieldArrow:
+    source: str
+    target: str
+    logic: str
+    comment: str
+
+
+@dataclass(frozen=True)
+class TableArrow:
+    source: str
+    target: str
+    logic: str
+    fields: tuple[FieldArrow, ...]
+
+
+@dataclass(frozen=True)
+class Design:
+    """What a file says of the mapping. The values that were scanned from the source are left behind."""
+
+    cdm_version: str | None = None
+    arrows: tuple[TableArrow, ...] = ()
+    comments: tuple[tuple[str, str | None, str], ...] = ()
+    """Table, field (None for the table's own) and text, on the CDM's side."""
+    has_scanned_values: bool = False
+
+
+def source_name(name: str) -> str:
+    """`Patients.csv` is the table `patients`."""
+    return re.sub(r"\.(csv|tsv|txt|sas7bdat|parquet|xlsx)(\.gz)?$", "", name.strip("\ufeff ").lower())
+
+
+def is_riah(path: str) -> bool:
+    """A workbook counts, so that a scan report is told apart by name when it is read."""
+    return path.lower().endswith((".json", ".gz", ".xlsx"))
+
+
+@lru_cache(maxsize=64)
+def read_riah(path: str, content: bytes) -> Design:
+    try:
+        return _Graph(_unzip(path, content)).design()
+    except json.JSONDecodeError as error:
+        cause = f"its JSON is cut short or damaged at line {error.lineno:,}; save it again"
+    except UnicodeDecodeError:
+        cause = "it is not UTF-8; save it again with a current Rabbit-in-a-Hat"
+    except RecursionError:
+        cause = "its JSON is nested too deeply"
+    except (KeyError, TypeError, AttributeError, ValueError):
+        cause = "it is JSON, but without the tables and arrows that Rabbit-in-a-Hat saves"
+    raise _refusal(path, cause)
+
+
+def _refusal(path: str, cause: str) -> Refused:
+    return Refused(Problem(f"this cannot be read as a Rabbit-in-a-Hat file: {cause}", path))
+
+
+def _unzip(path: str, content: bytes) -> bytes:
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_UNZIPPED_BYTES + 1)
+        except EOFError:
+            raise _refusal(path, "the gzip file is truncated; upload it again") from None
+        except (gzip.BadGzipFile, zlib.error):
+            raise _refusal(path, "the gzip file is damaged; upload it again") from None
+    if len(content) > MAX_UNZIPPED_BYTES:
+        limit = MAX_UNZIPPED_BYTES // 2**20
+        raise _refusal(path, f"it is too large, over {limit} MB unzipped, and may be a gzip bomb")
+    if content.startswith(b"PK\x03\x04"):
+        if b"xl/workbook" not in content:
+            raise _refusal(path, "it is a zip archive or a Word document; upload what File > Save writes")
+        cause = "it is an Excel workbook, such as a WhiteRabbit scan report"
+        raise _refusal(path, f"{cause}. Open that in Rabbit-in-a-Hat, and upload what File > Save writes")
+    if not re.match(rb"(\xef\xbb\xbf)?\s*\{", content):
+        raise _refusal(path, "it is not a JSON object" if content else "it is empty")
+    return content
+
+
+class _Graph:
+    def __init__(self, content: bytes) -> None:
+        self._by_id: dict[int, _Object] = {}
+        self._has_scanned_values = False
+        self._root: _Object = json.loads(content, object_hook=self._index, strict=False)
+
+    def _index(self, each: _Object) -> _Object:
+        if "@id" in each:
+            self._by_id[each["@id"]] = each
+        counts = each.get("valueCounts")
+        if counts and (isinstance(counts, list) or "@items" in counts):
+            self._has_scanned_values = True
+        return each
+
+    def _object(self, each: _Object | None) -> _Object:
+        return self._by_id[each["@ref"]] if each and "@ref" in each else each or {}
+
+    def _list(self, each: Any, member: str = "@items") -> list[_Object]:
+        items = each if isinstance(each, list) else self._object(each).get(member, [])
+        return [self._object(item) for item in items]
+
+    def _ends(self, arrow: _Object) -> tuple[str, str]:
+        return _name(self._object(arrow.get("sourceItem"))), _name(self._object(arrow.get("cdmItem")))
+
+    def design(self) -> Design:
+        live = [arrow for arrow in self._list(self._root["tableToTableMaps"]) if all(self._ends(arrow))]
+        maps = self._root.get("tableMapToFieldToFieldMaps")
+        # The keys are copies of table arrows, and outlive them.
+        fields = {
+            self._ends(key): tuple(self._field_arrows(arrows))
+            for key, arrows in zip(self._list(maps, "@keys"), self._list(maps), strict=True)
+        }
+        arrows = {
+            (source, target): TableArrow(
+                source_name(source), target, _text(arrow, "logic"), fields.get((source, target), ())
+            )
+            for arrow in live
+            for source, target in [self._ends(arrow)]
+        }
+        cdm = self._object(self._root["cdmDb"])
+        targets = [*self._list(cdm.get("tables")), *(self._object(arrow["cdmItem"]) for arrow in live)]
+        tables = {_name(table): table for table in targets}
+        comments = tuple(each for table in tables.values() for each in self._comments(table))
+        visit = {_name(field) for field in self._list(tables.get("visit_occurrence", {}).get("fields"))}
+        version = _version(_text(cdm, "dbName"), visit)
+        return Design(version, tuple(arrows.values()), comments, self._has_scanned_values)
+
+    def _field_arrows(self, arrows: _Object) -> Iterator[FieldArrow]:
+        for arrow in self._list(arrows):
+            source, target = self._ends(arrow)
+            if source and target:
+                yield FieldArrow(source, target, _text(arrow, "logic"), _text(arrow, "comment"))
+
+    def _comments(self, table: _Object) -> Iterator[tuple[str, str | None, str]]:
+        for each in (table, *self._list(table.get("fields"))):
+            if text := _text(each, "comment"):
+                yield _name(table), None if each is table else _name(each), text
+
+
+def _text(each: _Object, member: str) -> str:
+    text: str = each.get(member) or ""
+    return text.replace("\r\n", "\n").replace("\0", "").encode(errors="replace").decode().strip()
+
+
+def _name(each: _Object) -> str:
+    return _text(each, "name").strip('\ufeff"').lower()
+
+
+def _version(database: str, visit_fields: set[str]) -> str | None:
+    if named := re.fullmatch(r"CDMV(\d+)(?:\.(\d+))?(?:\.\d+)?", database, re.IGNORECASE):
+        return f"{named[1]}.{named[2] or 0}"
+    if "discharged_to_concept_id" in visit_fields:
+        return "5.4"
+    return "5.3" if "admitting_source_concept_id" in visit_fields else None

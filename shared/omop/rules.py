@@ -1,0 +1,272 @@
+"""The rule language: a PostgreSQL expression, with calls of our own functions found among its tokens."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import lru_cache
+
+from sqlglot.errors import TokenError
+
+from shared.sql.references import find_parameters, find_references
+from shared.sql.tokens import Kind, Token, tokenize
+
+MAX_RULE_LENGTH = 100_000
+_MAX_DEPTH = 50
+
+
+class BadRule(Exception):
+    """Its text says what is wrong. Whoever catches it knows where the rule stands."""
+
+
+class Function(StrEnum):
+    STORE_SEQUENCE = "StoreSequence"
+    STORE_INDEX_MAP = "StoreIndexMap"
+    GET_ID = "GetCDMTableId"
+    USAGI_MAP = "UsagiMap"
+    CSV_MAP = "CSVMap"
+    VOCAB_MAP = "VocabMap"
+    SOURCE_CONCEPT = "SourceConcept"
+    WHERE = "Where"
+    INSERT_RECORD = "InsertRecord"
+
+
+_SIGNATURES: dict[Function, tuple[str, int, int]] = {
+    Function.STORE_SEQUENCE: ("name", 1, 1),
+    Function.STORE_INDEX_MAP: ("name, id, key...", 3, 34),
+    Function.GET_ID: ("@name, key...", 2, 33),
+    Function.USAGI_MAP: ("file, code [, type]", 2, 3),
+    Function.CSV_MAP: ("file, value, from_column, to_column [, default]", 4, 5),
+    Function.VOCAB_MAP: ("vocabulary, code", 2, 2),
+    Function.SOURCE_CONCEPT: ("vocabulary, code", 2, 2),
+    Function.WHERE: ("condition", 1, 1),
+    Function.INSERT_RECORD: ("table, field => value, ...", 2, 200),
+}
+_BY_WORD = {function.lower(): function for function in Function}
+_CODE_ARGUMENT = (Function.USAGI_MAP, Function.CSV_MAP, Function.VOCAB_MAP)
+_KEYWORDS = {
+    *("case", "when", "then", "else", "end", "and", "or", "not", "is", "null", "true", "false"),
+    *("in", "like", "ilike", "between", "as", "from", "for", "distinct"),
+}
+_OPENS_RULE = re.compile(rf"\s*(=(?![=>])|({'|'.join(Function)})\(|(?!where)({'|'.join(Function)}) +\()", re.I)
+_JOINING = r"and|or|is|in|not|like|ilike|between|at time zone"
+_GOES_ON = re.compile(rf"\s*([-+*/%|<>!~:]|({_JOINING})\b|AND\b|OR\b)")
+
+
+@dataclass(frozen=True)
+class TableName:
+    """A table that a subquery reads."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class AsOf:
+    pass
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Function
+    arguments: tuple["Expression", ...]
+    labels: tuple[str, ...] = ()
+    """The fields of an InsertRecord, one for each argument after the first."""
+
+    def name(self, position: int = 0) -> str:
+        """An argument that names something, written bare, in quotes or after an @."""
+        return self.arguments[position].text.removeprefix("@").strip("'\" ")
+
+    @property
+    def code(self) -> "Expression | None":
+        """The source code that it translates."""
+        return self.arguments[1] if self.function in _CODE_ARGUMENT else None
+
+    @property
+    def values(self) -> tuple["Expression", ...]:
+        """The arguments that are evaluated."""
+        match self.function:
+            case Function.VOCAB_MAP | Function.SOURCE_CONCEPT | Function.WHERE:
+                return self.arguments
+            case Function.USAGI_MAP:
+                return self.arguments[1:2]
+            case Function.CSV_MAP:
+                return (self.arguments[1], *self.arguments[4:])
+        return self.arguments[1:]
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    parts: tuple[str | Call | TableName | AsOf, ...]
+    """The text as it was written, around what must be replaced."""
+    names: frozenset[str] = field(compare=False)
+    """The words in it that could be columns."""
+
+    @property
+    def call(self) -> Call | None:
+        """The call that is the whole expression."""
+        return self.parts[0] if len(self.parts) == 1 and isinstance(self.parts[0], Call) else None
+
+    @property
+    def is_plain(self) -> bool:
+        """A column, a number or a string, which no row can make fail."""
+        return self.is_string or re.fullmatch(r'\w+|"[^"]+"', self.text) is not None
+
+    @property
+    def is_string(self) -> bool:
+        return re.fullmatch(r"'[^']*'", self.text) is not None
+
+    def calls(self, *functions: Function) -> Iterator[Call]:
+        """At any depth, the outer ones first."""
+        for part in self.parts:
+            if isinstance(part, Call):
+                if not functions or part.function in functions:
+                    yield part
+                for argument in part.values:
+                    yield from argument.calls(*functions)
+
+    @property
+    def tables(self) -> list[str]:
+        every = (self, *(argument for call in self.calls() for argument in call.values))
+        return [part.name for each in every for part in each.parts if isinstance(part, TableName)]
+
+    @property
+    def skeleton(self) -> str:
+        """Plain SQL of the same shape, for PostgreSQL's parser to check."""
+
+        def plain(part: str | Call | TableName | AsOf) -> str:
+            if isinstance(part, Call):
+                return f"f({', '.join(each.skeleton for each in part.values)})"
+            return part if isinstance(part, str) else "x"
+
+        return "".join(map(plain, self.parts))
+
+
+@lru_cache(maxsize=20_000)
+def parse_rule(text: str) -> Expression:
+    if len(text) > MAX_RULE_LENGTH or "\0" in text:
+        raise BadRule(f"a rule is at most {MAX_RULE_LENGTH:,} characters of text")
+    text = text.strip().removeprefix("=")
+    try:
+        tokens = tokenize(text)
+    except TokenError:
+        raise BadRule("a quote or a comment never closes") from None
+    if tokens and tokens[-1].bare == ";":
+        tokens.pop()
+    pieces = _split(tokens)
+    if len(pieces) > 1:
+        raise BadRule("a rule is one expression, and this has a comma outside all brackets")
+    return _Parser(text, tokens).expression(tokens)
+
+
+def _split(tokens: Sequence[Token]) -> list[Sequence[Token]]:
+    """At the commas outside all brackets."""
+    pieces, start, depth = [], 0, 0
+    for index, token in enumerate(tokens):
+        depth += _depth(token)
+        if token.bare == ";":
+            raise BadRule("a rule is one expression, so it has no semicolon")
+        if not 0 <= depth <= _MAX_DEPTH:
+            raise BadRule("a bracket closes that never opened" if depth < 0 else "brackets nest too deeply")
+        if token.bare == "," and not depth:
+            pieces.append(tokens[start:index])
+            start = index + 1
+    if depth:
+        raise BadRule("a bracket never closes")
+    return [*pieces, tokens[start:]]
+
+
+def _depth(token: Token) -> int:
+    return {"(": 1, "[": 1, ")": -1, "]": -1}.get(token.bare, 0)
+
+
+class _Parser:
+    def __init__(self, text: str, tokens: Sequence[Token]) -> None:
+        self._text = text
+        self._replaced: dict[int, tuple[TableName | AsOf, int]] = {}
+        for table in find_references(tokens):
+            if table.schema is None:
+                raise BadRule(f'the table "{table.table}" needs its schema')
+            self._replaced[table.start] = TableName(f"{table.schema}.{table.table}"), table.end
+        for parameter in find_parameters(tokens):
+            if parameter.name != "as_of":
+                raise BadRule(f'unknown parameter ":{parameter.name}". A rule may use :as_of')
+            self._replaced[parameter.start] = AsOf(), parameter.end
+
+    def expression(self, tokens: Sequence[Token]) -> Expression:
+        if not tokens:
+            raise BadRule("a rule, or an argument in it, is empty")
+        parts: list[str | Call | TableName | AsOf] = []
+        names: set[str] = set()
+        done = tokens[0].start
+        for index, token in enumerate(tokens):
+            if token.start < done:
+                continue
+            after = tokens[index + 1].bare if index + 1 < len(tokens) else ""
+            before = tokens[index - 1].bare if index else ""
+            part: Call | TableName | AsOf
+            # Anywhere but at the start, WHERE is SQL's own.
+            if after == "(" and token.bare in _BY_WORD and before != "." and (token.bare != "where" or not index):
+                part, end = self._call(_BY_WORD[token.bare], tokens[index + 1 :])
+                names.update(*(argument.names for argument in part.values))
+            elif token.start in self._replaced:
+                part, end = self._replaced[token.start]
+            else:
+                if token.is_name and after not in ("(", ".") and before != "::" and token.bare not in _KEYWORDS:
+                    names.add(token.value)
+                continue
+            parts += [self._text[done : token.start], part]
+            done = end
+        parts.append(self._text[done : tokens[-1].end])
+        text = self._text[tokens[0].start : tokens[-1].end]
+        return Expression(text, tuple(filter(None, parts)), frozenset(names))
+
+    def _call(self, function: Function, tokens: Sequence[Token]) -> tuple[Call, int]:
+        """`tokens` begin at the opening bracket."""
+        depth, close = 1, 0
+        while depth:
+            close += 1
+            depth += _depth(tokens[close])
+        pieces, labels = _split(tokens[1:close]), []
+        signature, fewest, most = _SIGNATURES[function]
+        misuse = BadRule(f"write {function}({signature})")
+        if not fewest <= len(pieces) <= most:
+            raise misuse
+        if function is Function.INSERT_RECORD:
+            if any(len(piece) < 3 or piece[1].bare != "=>" for piece in pieces[1:]):
+                raise misuse
+            labels = [piece[0].value for piece in pieces[1:]]
+            pieces[1:] = [piece[2:] for piece in pieces[1:]]
+        call = Call(function, tuple(map(self.expression, pieces)), tuple(labels))
+        for position, argument in enumerate(call.arguments):
+            is_name = all(argument is not value for value in call.values)
+            if is_name and not re.fullmatch(r"""@?([\w./-]+|'[^']+'|"[^"]+")""", argument.text):
+                raise BadRule(f"argument {position + 1} of {function}({signature}) is a name, not an expression")
+        return call, tokens[close].end
+
+
+def rules_in(text: str) -> list[str]:
+    """The rules among a designer's prose. Each runs on for as long as its expression plainly does."""
+    rules: list[str] = []
+    is_open = False
+    for line in text.splitlines():
+        if is_open and (_is_unfinished(rules[-1]) or _GOES_ON.match(line)):
+            rules[-1] += "\n" + line
+        elif is_open := bool(_OPENS_RULE.match(line)):
+            rules.append(line.strip())
+        if rules and len(rules[-1]) > MAX_RULE_LENGTH // 10 and rules[-1].count("\n") > 500:
+            break  # each further line would have all of these read again
+    return rules
+
+
+def _is_unfinished(text: str) -> bool:
+    try:
+        tokens = tokenize(text)
+    except TokenError:
+        return True
+    words = [token.bare for token in tokens]
+    if sum(map(_depth, tokens)) > 0 or words.count("case") > words.count("end"):
+        return True
+    last = tokens[-1]
+    is_operator = last.kind is Kind.SYMBOL and not re.search(r"[\w)\];]", last.value)
+    return is_operator or re.fullmatch(_JOINING, last.bare) is not None

@@ -1,0 +1,63 @@
+"""omop/NAME/step.yml."""
+
+from datetime import date
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from shared.definitions.documents import Definition
+from shared.definitions.task import TaskSettings
+from shared.definitions.values import Identifier, Identifiers
+from shared.sql.quoting import literal
+
+TODO = "TODO"
+"""In place of a rule, it says that the field still needs one."""
+
+
+def _as_sql(value: Any) -> Any:
+    """YAML reads some constants as values of its own, and 2020-01-31 would be a subtraction in SQL."""
+    if isinstance(value, date):
+        return literal(value.isoformat())
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _share(value: Any) -> Any:
+    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+
+RuleText = Annotated[str, BeforeValidator(_as_sql, json_schema_input_type=str | float | bool)]
+Fields = Annotated[dict[Identifier, RuleText | None], BeforeValidator(lambda value: value or {})]
+
+
+class TableEntry(Definition):
+    source: str = Field(alias="from", min_length=1, max_length=200)
+    to: Identifier
+    skip: bool = False
+    where: RuleText | None = None
+    fields: Fields = {}
+    """Null turns a field off."""
+    any_domain: bool = False
+    """Writes a concept here whatever its domain is."""
+    domains: Identifiers | None = None
+    """Into stem_table: the domains that go to their own tables. Left out, all do."""
+    default_table: Identifier | None = None
+    """Into stem_table: where concept 0 and the other domains go. Left out, observation."""
+    code_description: RuleText | None = None
+    """What a source code means, for the list of unmapped codes."""
+
+
+class StepFile(TaskSettings):
+    order: int = 0
+    source_schema: Identifier | None = None
+    """Where a source that is named without a schema is. Left out, it is the one table of that name."""
+    tables: Annotated[tuple[TableEntry, ...], BeforeValidator(lambda value: value or ())] = ()
+    defaults: Fields = {}
+    """Rules for every arrow whose table has the field, and that gives it no rule of its own."""
+    insert: tuple[str, ...] = ()
+    """Constant rows, each an InsertRecord."""
+    expected_tables: Identifiers | None = None
+    reject_tolerance: Annotated[
+        float, Field(ge=0, le=1), BeforeValidator(_share, json_schema_input_type=float | str)
+    ] = 0.01
+    """The share of the rows that an arrow reads which it may reject."""
+    usagi_statuses: Identifiers = ("APPROVED",)

@@ -1,0 +1,45 @@
+"""The files in omop/NAME/."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shared.definitions.folder import File
+from shared.omop.arrows import Lookups
+from shared.omop.lookups import read_csv_map, read_usagi
+from shared.omop.overlay import StepSources
+from shared.omop.riah import is_riah, read_riah
+from shared.omop.step_file import StepFile
+from shared.problems import Problem, Refused, did_you_mean
+
+DESIGN, STEP_FILE, USAGI, CSV_MAPS = "mapping.json.gz", "step.yml", "usagi/", "csvmaps/"
+
+
+def read_step_folder(prefix: str, files: Sequence[File], version: str | None) -> StepSources:
+    """`version` is the pipeline's, or None where there is no pipeline."""
+    sources = StepSources(step_path=prefix + STEP_FILE)
+    usagi, csv_maps = {}, {}
+    for file in files:
+        name = file.path.removeprefix(prefix)
+        if name.startswith(USAGI):
+            usagi[name.removeprefix(USAGI)] = read_usagi(file.path, file.content)
+        elif name.startswith(CSV_MAPS):
+            csv_maps[name.removeprefix(CSV_MAPS)] = read_csv_map(file.path, file.content)
+        elif name in (STEP_FILE, "step.yaml"):
+            if sources.step_text:
+                raise Refused(Problem(f"the step already has {sources.step_path}", file.path))
+            sources = replace(sources, step=file.read(StepFile), step_path=file.path, step_text=file.text)
+        elif "/" not in name and is_riah(name):
+            design = read_riah(file.path, file.content)
+            if sources.design_path:
+                raise Refused(Problem(f"a step has one design, and this has {sources.design_path}", file.path))
+            if version and design.cdm_version not in (version, None):
+                message = f"this design is for CDM {design.cdm_version}, and the pipeline's CDM is {version}"
+                raise Refused(Problem(message, file.path))
+            sources = replace(sources, design=design, design_path=file.path)
+        else:
+            hint = did_you_mean(name, [DESIGN, STEP_FILE])
+            message = f"a step holds {DESIGN}, {STEP_FILE}, and files in {USAGI} and {CSV_MAPS}.{hint}"
+            raise Refused(Problem(message, file.path, 1))
+    for each in usagi.values():
+        each.require_usable(sources.step.usagi_statuses)
+    return replace(sources, lookups=Lookups(usagi, csv_maps, sources.step.usagi_statuses))
