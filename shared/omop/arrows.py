@@ -7,7 +7,7 @@ from shared.definitions.documents import problem_in
 from shared.frozen import Frozen
 from shared.omop.lookups import MAPPING_TYPES, CsvMap, Usagi, mapping_type
 from shared.omop.rules import BadRule, Call, Expression, Function
-from shared.omop.spec import STEM
+from shared.omop.spec import EVENTS, STEM
 from shared.problems import Problem, did_you_mean
 
 
@@ -23,7 +23,11 @@ class Place:
 
     def problem(self, message: str) -> Problem:
         message = f"{self.label}: {message}"
-        return problem_in(message, self.path, self.text, *self.keys) if self.text else Problem(message, self.path)
+        return (
+            problem_in(message, self.path, self.text, *self.keys)
+            if self.text
+            else Problem(message, self.path)
+        )
 
 
 @dataclass(frozen=True)
@@ -122,5 +126,8 @@ class StepMapping:
         return sorted({name for arrow in self.arrows for name in arrow.names(function)})
 
     def arrows_into(self, table: str) -> Iterator[Arrow]:
-        """Those that fill it, or that may by way of the stem table."""
-        return (arrow for arrow in self.arrows if arrow.target in (table, STEM))
+        """Its sources. An arrow into the stem table is one of its default table, or of all if it names none."""
+        for arrow in self.arrows:
+            is_open = arrow.target == STEM and arrow.default_table is None and table in EVENTS
+            if is_open or table in (arrow.target, arrow.default_table):
+                yield arrow

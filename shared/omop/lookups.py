@@ -86,7 +86,9 @@ def read_usagi(path: str, content: bytes) -> Usagi:
             record[code],
             _concept_id(record[concept], path, line, concept),
             mapping_type(record.get("mappingtype", "")),
-            "INVALID" if record.get("invalid_reason") in ("D", "U") else record.get("mappingstatus", APPROVED).upper(),
+            "INVALID"
+            if record.get("invalid_reason") in ("D", "U")
+            else record.get("mappingstatus", APPROVED).upper(),
             record.get("source_vocabulary_id", ""),
         )
         for line, record in _records(sheet)

@@ -38,7 +38,12 @@ class _Unsettled(Exception):
 
 class _Overlay:
     def __init__(self, sources: StepSources, version: str | None) -> None:
-        self._sources, self._design, self._step, self._version = sources, sources.design, sources.step, version
+        self._sources, self._design, self._step, self._version = (
+            sources,
+            sources.design,
+            sources.step,
+            version,
+        )
         self._is_known = version in VERSIONS
         self._tables = target_tables(version if version in VERSIONS else VERSIONS[-1])
         self._comments = {(table, name): text for table, name, text in self._design.comments}
@@ -58,7 +63,9 @@ class _Overlay:
             elif entry.to in self._tables:
                 arrows += self._arrows(drawn, entry, index)
             elif self._is_known:
-                reason = f"CDM {self._version} has no such table to fill; turn the arrow off with `skip: true`"
+                reason = (
+                    f"CDM {self._version} has no such table to fill; turn the arrow off with `skip: true`"
+                )
                 self._needs.append(NeedsRule(source=entry.source, table=entry.to, field=None, reason=reason))
         for (table, name), text in self._comments.items():
             if name is None:
@@ -107,7 +114,9 @@ class _Overlay:
                 self._refuse(self._no_table(entry.to), "tables", index, "to")
             elif entry.skip and not entry.fields:
                 hint = did_you_mean(entry.source, [each.source for each in self._design.arrows])
-                self._refuse(f"the design has no arrow {entry.source} -> {entry.to}.{hint}", "tables", index, "skip")
+                self._refuse(
+                    f"the design has no arrow {entry.source} -> {entry.to}.{hint}", "tables", index, "skip"
+                )
             else:
                 yield None, entry, index
 
@@ -122,9 +131,13 @@ class _Overlay:
         table, label = self._tables[entry.to], f"{entry.source} -> {entry.to}"
         keys = ("tables", index or 0)
         overridden = "where" in entry.model_fields_set
-        filters, constants = self._table_rules(drawn.logic if drawn else "", entry.source, entry.to, overridden)
+        filters, constants = self._table_rules(
+            drawn.logic if drawn else "", entry.source, entry.to, overridden
+        )
         if entry.where:
-            filters += filter(None, [self._written(entry.where, f"{label}, where", *keys, "where", is_filter=True)])
+            filters += filter(
+                None, [self._written(entry.where, f"{label}, where", *keys, "where", is_filter=True)]
+            )
         fields = {}
         drawn_fields = [each.target for each in drawn.fields] if drawn else []
         for name in dict.fromkeys([*table.fields, *drawn_fields, *entry.fields]):
@@ -136,7 +149,9 @@ class _Overlay:
             except _Unsettled as reason:
                 self._needs.append(self._need(drawn, entry, name, str(reason)))
         self._check_routing(entry, keys)
-        description = entry.code_description and self._written(entry.code_description, label, *keys, "code_description")
+        description = entry.code_description and self._written(
+            entry.code_description, label, *keys, "code_description"
+        )
         arrow = Arrow(
             entry.source,
             entry.to,
@@ -172,13 +187,20 @@ class _Overlay:
             self._refuse("this is for arrows into an event table", *keys, "any_domain")
 
     def _field(
-        self, table: CdmTable, name: str, drawn: TableArrow | None, entry: TableEntry, keys: tuple[str | int, ...]
+        self,
+        table: CdmTable,
+        name: str,
+        drawn: TableArrow | None,
+        entry: TableEntry,
+        keys: tuple[str | int, ...],
     ) -> Rule | None:
         """By precedence: the entry's rule, the design's, the step's default, a plain copy."""
         label = f"{entry.source} -> {table.name}.{name}"
         arrows = [each for each in drawn.fields if each.target == name] if drawn else []
         if name not in table.fields and self._is_known:
-            unknown = f"{table.name} has no such field in CDM {self._version}.{did_you_mean(name, table.fields)}"
+            unknown = (
+                f"{table.name} has no such field in CDM {self._version}.{did_you_mean(name, table.fields)}"
+            )
             if name not in entry.fields or entry.fields[name] == TODO:
                 raise _Unsettled(f"{unknown} Turn it off with null")
             if entry.fields[name] is not None or not arrows:
@@ -209,7 +231,10 @@ class _Overlay:
 
     def _need(self, drawn: TableArrow | None, entry: TableEntry, name: str, reason: str) -> NeedsRule:
         arrows = [each for each in drawn.fields if each.target == name] if drawn else []
-        prose = [*(text for each in arrows for text in (each.logic, each.comment)), self._comments.get((entry.to, name))]
+        prose = [
+            *(text for each in arrows for text in (each.logic, each.comment)),
+            self._comments.get((entry.to, name)),
+        ]
         return NeedsRule(
             source=entry.source,
             table=entry.to,
@@ -248,7 +273,9 @@ class _Overlay:
                 elif not overridden:
                     filters.append(Rule(self._checked(_condition(parse_rule(each)), is_field=False), place))
             except BadRule as error:
-                self._needs.append(NeedsRule(source=source, table=target, field=None, reason=str(error), prose=text))
+                self._needs.append(
+                    NeedsRule(source=source, table=target, field=None, reason=str(error), prose=text)
+                )
         return filters, constants
 
     def _constant_row(self, call: Call | None, place: Place) -> Arrow:

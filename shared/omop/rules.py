@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from sqlglot.errors import TokenError
 
-from shared.sql.references import find_parameters, find_references
+from shared.sql.references import find_calls, find_parameters, find_references
 from shared.sql.tokens import Kind, Token, tokenize
 
 MAX_RULE_LENGTH = 100_000
@@ -48,7 +48,9 @@ _KEYWORDS = {
     *("case", "when", "then", "else", "end", "and", "or", "not", "is", "null", "true", "false"),
     *("in", "like", "ilike", "between", "as", "from", "for", "distinct"),
 }
-_OPENS_RULE = re.compile(rf"\s*(=(?![=>])|({'|'.join(Function)})\(|(?!where)({'|'.join(Function)}) +\()", re.I)
+_OPENS_RULE = re.compile(
+    rf"\s*(=(?![=>])|({'|'.join(Function)})\(|(?!where)({'|'.join(Function)}) +\()", re.I
+)
 _JOINING = r"and|or|is|in|not|like|ilike|between|at time zone"
 _GOES_ON = re.compile(rf"\s*([-+*/%|<>!~:]|({_JOINING})\b|AND\b|OR\b)")
 
@@ -62,7 +64,15 @@ class TableName:
 
 @dataclass(frozen=True)
 class AsOf:
-    pass
+    """The parameter `:as_of`."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What stands before the name of a function. A function from functions/ is called without it."""
+
+    text: str
+    function: str
 
 
 @dataclass(frozen=True)
@@ -94,10 +104,13 @@ class Call:
         return self.arguments[1:]
 
 
+Part = str | Call | TableName | AsOf | Schema
+
+
 @dataclass(frozen=True)
 class Expression:
     text: str
-    parts: tuple[str | Call | TableName | AsOf, ...]
+    parts: tuple[Part, ...]
     """The text as it was written, around what must be replaced."""
     names: frozenset[str] = field(compare=False)
     """The words in it that could be columns."""
@@ -131,10 +144,15 @@ class Expression:
         return [part.name for each in every for part in each.parts if isinstance(part, TableName)]
 
     @property
+    def functions(self) -> set[str]:
+        """All that it calls, of which some may be in functions/."""
+        return {call.name for call in find_calls(tokenize(self.text))}
+
+    @property
     def skeleton(self) -> str:
         """Plain SQL of the same shape, for PostgreSQL's parser to check."""
 
-        def plain(part: str | Call | TableName | AsOf) -> str:
+        def plain(part: Part) -> str:
             if isinstance(part, Call):
                 return f"f({', '.join(each.skeleton for each in part.values)})"
             return part if isinstance(part, str) else "x"
@@ -183,11 +201,17 @@ def _depth(token: Token) -> int:
 class _Parser:
     def __init__(self, text: str, tokens: Sequence[Token]) -> None:
         self._text = text
-        self._replaced: dict[int, tuple[TableName | AsOf, int]] = {}
+        self._replaced: dict[int, tuple[Part, int]] = {}
         for table in find_references(tokens):
             if table.schema is None:
                 raise BadRule(f'the table "{table.table}" needs its schema')
             self._replaced[table.start] = TableName(f"{table.schema}.{table.table}"), table.end
+        for call in find_calls(tokens):
+            if call.start < call.bare_start:
+                self._replaced[call.start] = (
+                    Schema(text[call.start : call.bare_start], call.name),
+                    call.bare_start,
+                )
         for parameter in find_parameters(tokens):
             if parameter.name != "as_of":
                 raise BadRule(f'unknown parameter ":{parameter.name}". A rule may use :as_of')
@@ -196,7 +220,7 @@ class _Parser:
     def expression(self, tokens: Sequence[Token]) -> Expression:
         if not tokens:
             raise BadRule("a rule, or an argument in it, is empty")
-        parts: list[str | Call | TableName | AsOf] = []
+        parts: list[Part] = []
         names: set[str] = set()
         done = tokens[0].start
         for index, token in enumerate(tokens):
@@ -204,15 +228,25 @@ class _Parser:
                 continue
             after = tokens[index + 1].bare if index + 1 < len(tokens) else ""
             before = tokens[index - 1].bare if index else ""
-            part: Call | TableName | AsOf
+            part: Part
             # Anywhere but at the start, WHERE is SQL's own.
-            if after == "(" and token.bare in _BY_WORD and before != "." and (token.bare != "where" or not index):
+            if (
+                after == "("
+                and token.bare in _BY_WORD
+                and before != "."
+                and (token.bare != "where" or not index)
+            ):
                 part, end = self._call(_BY_WORD[token.bare], tokens[index + 1 :])
                 names.update(*(argument.names for argument in part.values))
             elif token.start in self._replaced:
                 part, end = self._replaced[token.start]
             else:
-                if token.is_name and after not in ("(", ".") and before != "::" and token.bare not in _KEYWORDS:
+                if (
+                    token.is_name
+                    and after not in ("(", ".")
+                    and before != "::"
+                    and token.bare not in _KEYWORDS
+                ):
                     names.add(token.value)
                 continue
             parts += [self._text[done : token.start], part]
@@ -241,7 +275,9 @@ class _Parser:
         for position, argument in enumerate(call.arguments):
             is_name = all(argument is not value for value in call.values)
             if is_name and not re.fullmatch(r"""@?([\w./-]+|'[^']+'|"[^"]+")""", argument.text):
-                raise BadRule(f"argument {position + 1} of {function}({signature}) is a name, not an expression")
+                raise BadRule(
+                    f"argument {position + 1} of {function}({signature}) is a name, not an expression"
+                )
         return call, tokens[close].end
 
 

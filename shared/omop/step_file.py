@@ -3,8 +3,9 @@
 from datetime import date
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
+from shared.definitions.checks import Check
 from shared.definitions.documents import Definition
 from shared.definitions.task import TaskSettings
 from shared.definitions.values import Identifier, Identifiers
@@ -61,3 +62,10 @@ class StepFile(TaskSettings):
     ] = 0.01
     """The share of the rows that an arrow reads which it may reject."""
     usagi_statuses: Identifiers = ("APPROVED",)
+
+    @field_validator("checks")
+    @classmethod
+    def _about_a_table(cls, checks: tuple[Check, ...]) -> tuple[Check, ...]:
+        if any(check.table is None for check in checks):
+            raise ValueError("a step's check needs `table`, such as `table: person`")
+        return checks

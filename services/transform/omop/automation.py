@@ -54,7 +54,10 @@ async def _assemble(build: Build, table: CdmTable, omop: OmopSettings) -> None:
     selects = []
     for piece in pieces:
         present = await build.columns(piece.relation)
-        columns = [ident(each) if each in present else f"null::{kind} as {ident(each)}" for each, kind in table.types.items()]
+        columns = [
+            ident(each) if each in present else f"null::{kind} as {ident(each)}"
+            for each, kind in table.types.items()
+        ]
         selects.append(f"select {', '.join(columns)} from {piece.relation}")
     if selects:
         query = " union all ".join(selects)
@@ -77,7 +80,9 @@ def _refuse_if_blocked(build: Build, report: QualityReport) -> None:
 
 
 def _named(findings: list[str]) -> str:
-    return "; ".join(findings[:_NAMED]) + (f"; and {len(findings) - _NAMED} more" if findings[_NAMED:] else "")
+    return "; ".join(findings[:_NAMED]) + (
+        f"; and {len(findings) - _NAMED} more" if findings[_NAMED:] else ""
+    )
 
 
 async def _gather_audit(build: Build) -> None:

@@ -7,7 +7,16 @@ from shared.omop.spec import EVENTS, CdmTable, Field
 from shared.sql.quoting import ident, literal
 
 _DAYS_AFTER_DEATH, _DAYS_AROUND_VISIT = 60, 7
-_CARE = {*EVENTS, "visit_occurrence", "visit_detail", "note", "condition_era", "drug_era", "dose_era", "episode"}
+_CARE = {
+    *EVENTS,
+    "visit_occurrence",
+    "visit_detail",
+    "note",
+    "condition_era",
+    "drug_era",
+    "dose_era",
+    "episode",
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,12 @@ def row_checks(table: CdmTable) -> Iterator[Check]:
         if field.required:
             yield Check("isRequired", field.name, f"{column} is null", blocks=True)
         if refers_to_clinical(field):
-            yield Check("isForeignKey", field.name, f"{column} is not null and {ident(field.name)}.id is null", blocks=True)
+            yield Check(
+                "isForeignKey",
+                field.name,
+                f"{column} is not null and {ident(field.name)}.id is null",
+                blocks=True,
+            )
         if field.type == "date" and "person_id" in table.fields:
             yield from _date_checks(table, field.name, column)
 
@@ -57,14 +71,20 @@ def vocabulary_checks(table: CdmTable) -> Iterator[Check]:
     for field in filter(refers_to_vocabulary, table.fields.values()):
         column, found = ident("t", field.name), ident(field.name)
         if field.refers_to != "concept":
-            yield Check("isForeignKey", field.name, f"{column} is not null and {found}.{field.refers_to}_id is null")
+            yield Check(
+                "isForeignKey", field.name, f"{column} is not null and {found}.{field.refers_to}_id is null"
+            )
             continue
         yield Check("isForeignKey", field.name, f"{column} <> 0 and {found}.concept_id is null")
         if field.domains:
             domains = ", ".join(map(literal, field.domains))
             yield Check("fkDomain", field.name, f"{column} <> 0 and {found}.domain_id not in ({domains})")
         if field.concept_class:
-            yield Check("fkClass", field.name, f"{column} <> 0 and {found}.concept_class_id <> {literal(field.concept_class)}")
+            yield Check(
+                "fkClass",
+                field.name,
+                f"{column} <> 0 and {found}.concept_class_id <> {literal(field.concept_class)}",
+            )
         if "source_concept" not in field.name:
             unfit = f"({found}.standard_concept is distinct from 'S' or {found}.invalid_reason is not null)"
             yield Check("isStandardValidConcept", field.name, f"{found}.concept_id <> 0 and {unfit}")

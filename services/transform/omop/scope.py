@@ -13,7 +13,7 @@ from services.transform.omop.pieces import attempt, blaming
 from services.transform.omop.workspace import Workspace
 from shared.definitions.omop import CODES
 from shared.omop.arrows import Rule
-from shared.omop.rules import AsOf, Call, Expression, Function, TableName
+from shared.omop.rules import AsOf, Call, Expression, Function, Schema, TableName
 from shared.sql.quoting import ident, literal, split_name
 from shared.sql.tokens import tokenize
 
@@ -32,7 +32,9 @@ class Context:
 
 
 class Scope:
-    def __init__(self, workspace: Workspace, source: str | None, columns: dict[str, str], careful: bool) -> None:
+    def __init__(
+        self, workspace: Workspace, source: str | None, columns: dict[str, str], careful: bool
+    ) -> None:
         self._workspace, self._build, self._careful = workspace, workspace.build, careful
         self.alias = ident(split_name(source)[1] if source else "constant")
         self._source = f"{self._build.relations[source] if source else '(select)'} as {self.alias}"
@@ -98,6 +100,12 @@ class Scope:
                     sql += self._build.relations.get(name) or ident(*split_name(name))
                 case AsOf():
                     sql += f"('{self._build.job.as_of}'::date)"
+                case Schema(text, function):
+                    sql += (
+                        ""
+                        if any(function in each.defines for each in self._build.job.task.functions)
+                        else text
+                    )
                 case Call():
                     sql += await self._call(part, context)
         return sql
@@ -115,13 +123,18 @@ class Scope:
     async def _look_up(self, call: Call, context: Context) -> tuple[str, str]:
         """The prefix of its join, and the code that it looks up."""
         if call.function is Function.GET_ID:
-            key, ids = await self.key(call.values, context), self._workspace.ids.of_this_run(call.name().lower())
+            key, ids = (
+                await self.key(call.values, context),
+                self._workspace.ids.of_this_run(call.name().lower()),
+            )
             return self.join(ids, [key], {"code": "text", "target": "bigint"}), key
         code = await self.value(call.arguments[1], context, "text")
         kind = "text" if call.function is Function.CSV_MAP else "bigint"
         found = {"target": kind, "domain": "text", "several": "boolean"}
         if call.function in (Function.USAGI_MAP, Function.CSV_MAP):
-            return self.join(await self._workspace.file_table(context.step, call), [code], {"code": "text", **found}), code
+            return self.join(
+                await self._workspace.file_table(context.step, call), [code], {"code": "text", **found}
+            ), code
         vocabulary = await self.value(call.arguments[0], context, "text")
         columns = {"vocabulary": "text", "code": "text", "own": "bigint", **found}
         return self.join(self._build.relations[CODES], [vocabulary, code], columns), code
@@ -132,7 +145,9 @@ class Scope:
             return known
         none = f"select ({sql}) as value from {self._from_for(sql)} where ({sql}) is null and false"
         with blaming(context.rule.place):
-            rows = await self._build.fetch(f"select pg_typeof(value)::text from (select) one left join ({none}) none on true")
+            rows = await self._build.fetch(
+                f"select pg_typeof(value)::text from (select) one left join ({none}) none on true"
+            )
         return str(rows[0][0])
 
     def _columns_in(self, sql: str) -> list[str]:

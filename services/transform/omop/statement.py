@@ -37,7 +37,9 @@ class Statement:
     """For a field that only a sequence numbers, that sequence."""
 
 
-async def compile_arrow(workspace: Workspace, arrow: Arrow, stored: dict[str, Stored], careful: bool) -> Statement:
+async def compile_arrow(
+    workspace: Workspace, arrow: Arrow, stored: dict[str, Stored], careful: bool
+) -> Statement:
     build = workspace.build
     columns = await build.columns(build.relations[arrow.source]) if arrow.source else {}
     return await _Compiler(workspace, arrow, Scope(workspace, arrow.source, columns, careful)).compile(stored)
@@ -74,10 +76,15 @@ class _Compiler:
 
     async def compile(self, stored: dict[str, Stored]) -> Statement:
         arrow, scope, statement = self._arrow, self._scope, self._statement
-        filters = [await scope.value(rule.expression, self._context(rule, "where"), "boolean") for rule in arrow.filters]
+        filters = [
+            await scope.value(rule.expression, self._context(rule, "where"), "boolean")
+            for rule in arrow.filters
+        ]
         if filters:
             # A row on which the filter itself fails is rejected, not dropped.
-            self._conditions.append(" or ".join([" and ".join(filters), *(f"not {each}" for each in scope.failures)]))
+            self._conditions.append(
+                " or ".join([" and ".join(filters), *(f"not {each}" for each in scope.failures)])
+            )
         ids = {}
         for name, rule in arrow.fields.items():
             if name in stored:
@@ -88,11 +95,15 @@ class _Compiler:
                 await self._field(self._table.fields[name], rule)
         table = await self._route()
         for name, sequence in statement.counted.items():
-            ids[name] = f"{self._workspace.ids.position(sequence)} + row_number() over (order by {self._order()})"
+            ids[name] = (
+                f"{self._workspace.ids.position(sequence)} + row_number() over (order by {self._order()})"
+            )
         self._values |= {
             "_row": f"{scope.alias}.ctid" if arrow.source else "null::tid",
             "_several": f"({' or '.join(scope.several) or 'false'}) is true",
-            "_failed": _first([(f"not {works}", literal(f"{name} will not cast")) for works, name in scope.failures.items()]),
+            "_failed": _first(
+                [(f"not {works}", literal(f"{name} will not cast")) for works, name in scope.failures.items()]
+            ),
         }
         outer = [f"{ids[name]} as {ident(name)}" if name in ids else ident(name) for name in arrow.fields]
         statement.sql = f"""
@@ -111,12 +122,19 @@ class _Compiler:
 
     def _order(self) -> str:
         """By the rows' own values, so that the ids do not depend on the order in which the source gave them."""
-        varying = [name for name, rule in self._arrow.fields.items() if name in self._values and rule.expression.names]
+        varying = [
+            name
+            for name, rule in self._arrow.fields.items()
+            if name in self._values and rule.expression.names
+        ]
         columns = [
-            ident(name) + (' collate "C"' if self._table.fields[name].type == "varchar" else "") for name in varying
+            ident(name) + (' collate "C"' if self._table.fields[name].type == "varchar" else "")
+            for name in varying
         ]
         keys = [f'{key} collate "C"' for key in self._statement.keys.values()]
-        constant = [ident(name) for name in self._arrow.fields if name in self._values and name not in varying]
+        constant = [
+            ident(name) for name in self._arrow.fields if name in self._values and name not in varying
+        ]
         return ", ".join([*columns, *keys, *(constant if self._scope.several else []), "_fault"])
 
     async def _field(self, field: Field, rule: Rule) -> None:
@@ -135,7 +153,9 @@ class _Compiler:
         for call in calls:
             if call is calls[0] or call.function is Function.VOCAB_MAP:
                 number = len(self._statement.codes)
-                code = self._pass_on(f"_code{number}", await self._scope.value(call.arguments[1], context, "text"))
+                code = self._pass_on(
+                    f"_code{number}", await self._scope.value(call.arguments[1], context, "text")
+                )
                 lookup = await self._lookup_of(call, context, number)
                 self._statement.codes.append(CodeColumns(name, call.function, lookup, code, call is calls[0]))
 
@@ -143,7 +163,9 @@ class _Compiler:
         if call.function is not Function.VOCAB_MAP:
             return f"{literal(call.name())}::text"
         vocabulary = await self._scope.value(call.arguments[0], context, "text")
-        return vocabulary if call.arguments[0].is_string else self._pass_on(f"_vocabulary{number}", vocabulary)
+        return (
+            vocabulary if call.arguments[0].is_string else self._pass_on(f"_vocabulary{number}", vocabulary)
+        )
 
     async def _require_known_person(self, context: Context) -> None:
         build, call = self._workspace.build, context.rule.expression.call
@@ -151,7 +173,9 @@ class _Compiler:
             unknown = f"{await self._scope.key(call.values, context)} is not null and {self._values['person_id']} is null"
         elif self._workspace.step.plan.sees_all_persons:
             persons = union(build, noted(build, "table", "person"), {"person_id": "bigint"})
-            found = self._scope.join(f"(select distinct * from {persons} every)", [self._values["person_id"]], {"id": "bigint"})
+            found = self._scope.join(
+                f"(select distinct * from {persons} every)", [self._values["person_id"]], {"id": "bigint"}
+            )
             unknown = f"{self._values['person_id']} is not null and {found}_id is null"
         else:
             return
@@ -161,11 +185,17 @@ class _Compiler:
     async def _stored_id(self, name: str, stored: Stored) -> str:
         context, number = self._context(stored.rule, name), len(self._statement.keys)
         given, *parts = next(stored.rule.expression.calls()).values
-        key = self._statement.keys[name] = self._pass_on(f"_key{number}", await self._scope.key(parts, context))
+        key = self._statement.keys[name] = self._pass_on(
+            f"_key{number}", await self._scope.key(parts, context)
+        )
         self._faults.append((f"{key} is null", literal(f"the key of {name} is missing")))
-        known = self._scope.join(stored.remembered, [self._values[key]], {"key": "text", "id": "bigint"}) + "_id"
+        known = (
+            self._scope.join(stored.remembered, [self._values[key]], {"key": "text", "id": "bigint"}) + "_id"
+        )
         if stored.sequence is None:
-            self._values[id := f"_id{number}"] = f"coalesce({known}, {await self._scope.value(given, context, 'bigint')})"
+            self._values[id := f"_id{number}"] = (
+                f"coalesce({known}, {await self._scope.value(given, context, 'bigint')})"
+            )
             self._faults.append((f"{id} is null", literal(f"{name} is missing")))
             return id
         self._values[id := f"_id{number}"] = known
@@ -183,17 +213,23 @@ class _Compiler:
         self._pass_on("_description", description)
         if concept is None or arrow.any_domain:
             return f"{literal(arrow.target)}::text"
-        domain = await self._scope.domain(self._values[concept], self._context(arrow.fields[concept], concept))
+        domain = await self._scope.domain(
+            self._values[concept], self._context(arrow.fields[concept], concept)
+        )
         self._values["_domain"] = domain
         if arrow.target == STEM:
             return self._route_stem()
         await self._leave_to_rivals(domain)
-        self._faults.append((f"not {_fits(arrow.target, '_domain')}", "'its concept is in the domain ' || _domain"))
+        self._faults.append(
+            (f"not {_fits(arrow.target, '_domain')}", "'its concept is in the domain ' || _domain")
+        )
         return f"{literal(arrow.target)}::text"
 
     def _route_stem(self) -> str:
         arrow = self._arrow
-        routed = [name for name, event in EVENTS.items() if arrow.domains is None or event.domain in arrow.domains]
+        routed = [
+            name for name, event in EVENTS.items() if arrow.domains is None or event.domain in arrow.domains
+        ]
         cases = [(f"_domain = {literal(EVENTS[name].domain)}", literal(name)) for name in routed]
         if arrow.domains is None:
             cases.append(("_domain is not null", "'observation'"))
@@ -202,7 +238,9 @@ class _Compiler:
             for own, neutral in stem_names(self._tables[name]).items():
                 if self._tables[name].fields[own].required and not self._table.fields[neutral].required:
                     absent = f"{ident(neutral)} is null" if neutral in arrow.fields else "true"
-                    self._faults.append((f"{absent} and {table} = {literal(name)}", literal(f"{own} is missing")))
+                    self._faults.append(
+                        (f"{absent} and {table} = {literal(name)}", literal(f"{own} is missing"))
+                    )
         return table
 
     async def _leave_to_rivals(self, domain: str) -> None:
@@ -226,4 +264,6 @@ class _Compiler:
 
 def _first(cases: list[tuple[str, str]]) -> str:
     """The text of the first condition that holds."""
-    return f"case {' '.join(f'when {when} then {text}' for when, text in cases)} end" if cases else "null::text"
+    return (
+        f"case {' '.join(f'when {when} then {text}' for when, text in cases)} end" if cases else "null::text"
+    )

@@ -32,7 +32,9 @@ async def build_step(build: Build) -> Outcome:
     rejecting = {arrow: count for arrow, count in counts.items() if count.rejected}
     if rejecting:
         await build.keep_rows("rejects", _some_of_each(workspace.rejects))
-    over = [arrow for arrow, count in rejecting.items() if count.rejected > step.reject_tolerance * count.read]
+    over = [
+        arrow for arrow, count in rejecting.items() if count.rejected > step.reject_tolerance * count.read
+    ]
     if over and job.request.is_full_build:
         message = (
             f"{_rejections(counts[over[0]])}. The step allows {step.reject_tolerance * 100:g}%, "
@@ -43,7 +45,9 @@ async def build_step(build: Build) -> Outcome:
     rejected = sum(count.rejected for count in counts.values())
     codes = (await build.fetch(f"select count(*) from {workspace.codes}"))[0][0]
     workspace.pieces.hand_on(workspace.rejects, "rejects", rejected, {"holds": "rejects"})
-    workspace.pieces.hand_on(workspace.codes, "codes", codes, {"holds": "codes", POSITIONS: {**workspace.ids.positions}})
+    workspace.pieces.hand_on(
+        workspace.codes, "codes", codes, {"holds": "codes", POSITIONS: {**workspace.ids.positions}}
+    )
     report = _report(job, step, counts, ())
     outcome = Outcome(
         rows=sum(count.written for count in counts.values()),
@@ -52,18 +56,30 @@ async def build_step(build: Build) -> Outcome:
     )
     empty = [each.table for each in report.verdicts if each.verdict == "missing" and not each.excused]
     if empty and job.request.is_full_build:
-        message = f"It wrote no row to {', '.join(empty)}. If that is right, set `expected_tables` in its step.yml."
-        return outcome.model_copy(update={"state": TaskState.PARTIAL, "reason": Reason.EMPTY_TABLE, "message": message})
+        message = (
+            f"It wrote no row to {', '.join(empty)}. If that is right, set `expected_tables` in its step.yml."
+        )
+        return outcome.model_copy(
+            update={"state": TaskState.PARTIAL, "reason": Reason.EMPTY_TABLE, "message": message}
+        )
     return outcome
 
 
 def _require_rules(job: Job, step: Step) -> None:
     if needs := step.plan.mapping.needs_rule:
-        named = ", ".join(map(str, needs[:_NAMED])) + (f" and {len(needs) - _NAMED} more" if needs[_NAMED:] else "")
+        named = ", ".join(map(str, needs[:_NAMED])) + (
+            f" and {len(needs) - _NAMED} more" if needs[_NAMED:] else ""
+        )
         message = f"these need a rule: {named}. `nightrounds omop inspect` on the step's folder says why"
         tables = {each.table for each in needs}
-        verdicts = [Verdict(table=name, verdict="error" if name in tables else "missing") for name in step.expected]
-        raise TaskFailed(Reason.NEEDS_RULE, job.task.problem(message), details=StepReport(verdicts=verdicts, arrows=[]).details)
+        verdicts = [
+            Verdict(table=name, verdict="error" if name in tables else "missing") for name in step.expected
+        ]
+        raise TaskFailed(
+            Reason.NEEDS_RULE,
+            job.task.problem(message),
+            details=StepReport(verdicts=verdicts, arrows=[]).details,
+        )
 
 
 def _is_absent(job: Job, arrow: Arrow) -> bool:
@@ -91,6 +107,8 @@ def _report(job: Job, step: Step, counts: dict[Arrow, ArrowCount], failed: Colle
             return Verdict(table=table, verdict="error")
         if written[table]:
             return Verdict(table=table, verdict="loaded", rows=written[table])
-        return Verdict(table=table, verdict="missing", excused=bool(arrows) and all(_is_absent(job, a) for a in arrows))
+        return Verdict(
+            table=table, verdict="missing", excused=bool(arrows) and all(_is_absent(job, a) for a in arrows)
+        )
 
     return StepReport(verdicts=[verdict(table) for table in step.expected], arrows=list(counts.values()))

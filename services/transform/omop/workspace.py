@@ -54,7 +54,11 @@ class Workspace:
             await self.build.execute(
                 f"insert into {table} select code, {values}, several"
                 " from unnest($1::text[], $2::text[], $3::boolean[]) as line (code, target, several)",
-                *([code for code, _ in pairs], [target for _, target in pairs], [targets[code] > 1 for code, _ in pairs]),
+                *(
+                    [code for code, _ in pairs],
+                    [target for _, target in pairs],
+                    [targets[code] > 1 for code, _ in pairs],
+                ),
             )
             await self.build.execute(f"analyze {table}")
         return self._files[key]

@@ -1,0 +1,114 @@
+"""OMOP mappings: reading their files with no server, and fetching what a run left unmapped."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nightrounds.output import AsJson, report, table
+
+if TYPE_CHECKING:
+    from shared.definitions.folder import File
+    from shared.omop.description import MappingSummary
+
+app, omop = typer.Typer(), typer.Typer(no_args_is_help=True)
+app.add_typer(omop, name="omop", help="Work with Rabbit-in-a-Hat and Usagi files.")
+
+
+def _read(path: Path) -> "File":
+    from shared.definitions.folder import File
+    from shared.definitions.limits import MAX_FILE_BYTES
+    from shared.problems import Problem, Refused
+
+    if not path.is_file():
+        raise Refused(f"{path} is not a file.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise Refused(Problem(f"a file may be at most {MAX_FILE_BYTES // 2**20} MB", path.name))
+    return File(path.name, path.read_bytes())
+
+
+@omop.command()
+def inspect(
+    path: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A Rabbit-in-a-Hat file, a Usagi file, or a step's folder.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Show what a file holds, and which fields still need a rule."""
+    from nightrounds.folders import read_folder
+    from shared.omop.inspection import inspect_file, inspect_step
+    from shared.omop.description import UsagiSummary
+
+    if path.is_dir():
+        settings = path.resolve().parent.parent / "pipeline.yml"
+        found = inspect_step(read_folder(path), _read(settings) if settings.is_file() else None)
+        return report(as_json, found, *_lines(found))
+    summary = inspect_file(_read(path))
+    if isinstance(summary, UsagiSummary):
+        counts = f"{summary.rows:,} rows for {summary.codes:,} codes, of which {summary.approved:,} rows are approved."
+        return report(as_json, summary, counts, *table(["status", "rows"], summary.statuses.items()))
+    report(as_json, summary, *_lines(summary))
+
+
+def _lines(summary: "MappingSummary") -> list[str]:
+    facts = {
+        "CDM version": [summary.cdm_version or "unknown"],
+        "Expected tables": summary.expected_tables,
+        "Sequences": summary.produces.sequences,
+        "Produces": summary.produces.index_maps,
+        "Consumes": summary.consumes,
+    }
+    lines = [f"{name + ':':17}{', '.join(values) or 'none'}" for name, values in facts.items()]
+    if not summary.needs_rule:
+        return [*lines, "Every field has its rule."]
+    return [
+        *lines,
+        "",
+        *table(["needs a rule", "because"], ([each, each.reason] for each in summary.needs_rule)),
+    ]
+
+
+@omop.command()
+def scaffold(
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="A Rabbit-in-a-Hat file.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The default is step.yml, beside FILE.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a step.yml with a line for each field that needs a rule."""
+    from shared.omop import scaffold
+    from shared.omop.inspection import design_alone
+    from shared.problems import Refused
+
+    mapping, output = design_alone(_read(path)), output or path.with_name("step.yml")
+    if output.exists():
+        raise Refused(f"{output} already exists, so nothing was written.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text(scaffold.scaffold(mapping), "utf-8")
+    count = len(mapping.needs_rule)
+    report(
+        as_json, {"path": str(output), "needs_rule": count}, f"Wrote {output}, with {count:,} rules to give."
+    )
+
+
+@omop.command()
+def unmapped(
+    pipeline: str,
+    output: Annotated[Path, typer.Option("--output", "-o")] = Path("unmapped_codes.csv"),
+    step: Annotated[str | None, typer.Option(help="Only this step's codes.")] = None,
+    run: Annotated[
+        int | None, typer.Option(help="As this run found them. The default is what is published.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Download the codes that got concept 0, by frequency, for Usagi to import. Needs phi."""
+    from nightrounds.client import Client, pipeline_path
+    from shared.problems import Refused
+
+    if output.exists():
+        raise Refused(f"{output} already exists, so nothing was written.")
+    parameters = {name: value for name, value in {"step": step, "run": run}.items() if value is not None}
+    response = Client().send("GET", f"{pipeline_path(pipeline)}/omop/unmapped.csv", params=parameters)
+    output.write_bytes(response.content)
+    report(as_json, {"path": str(output)}, f"Wrote {output}. In Usagi: File > Import codes.")

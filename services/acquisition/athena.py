@@ -1,0 +1,98 @@
+"""An Athena download: tab-separated files named .csv, in which a quote or a backslash is plain data."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Collection
+from pathlib import PurePosixPath
+from typing import IO
+
+import asyncpg
+import xxhash
+
+from shared.omop.spec import CdmTable
+from shared.problems import Problem, did_you_mean
+from shared.runs.outcome import TaskFailed
+from shared.runs.states import Reason
+from shared.storage.base import Storage
+from shared.warehouse.errors import while_running, whole_text
+
+_CHUNK = 2**20
+_REQUIRED = ("concept", "concept_relationship")
+
+
+class Download:
+    def __init__(self, connection: str, storage: Storage, tables: Collection[str]) -> None:
+        """Blocks."""
+        self._storage = storage
+        every = [entry.path for entry in storage.list(deep=False)]
+        named = {
+            PurePosixPath(path).stem.lower(): path
+            for path in every
+            if path.lower().endswith((".csv", ".tsv"))
+        }
+        self.paths = {table: named[table] for table in tables if table in named}
+        for table in _REQUIRED:
+            if table not in self.paths:
+                remedy = " Unzip the download there." if any(path.endswith(".zip") for path in every) else ""
+                message = (
+                    f'The connection "{connection}" has no {table.upper()}.csv, as an Athena download does.'
+                )
+                raise TaskFailed(Reason.BAD_SOURCE, message + remedy)
+
+    def checksum(self) -> str:
+        """Of the contents, since copying a download changes its times. Blocks."""
+        whole = xxhash.xxh3_128()
+        for table, path in sorted(self.paths.items()):
+            whole.update(table.encode())
+            with self._storage.open(path) as stream:
+                while chunk := stream.read(_CHUNK):
+                    whole.update(chunk)
+        return whole.hexdigest()
+
+    async def copy(self, table: CdmTable, target: "asyncpg.Connection", schema: str, name: str) -> int:
+        path = self.paths[table.name]
+        opening = self._storage.open(path)
+        stream = await asyncio.to_thread(opening.__enter__)
+        try:
+            header = await asyncio.to_thread(stream.readline, _CHUNK)
+            status = await target.copy_to_table(
+                name,
+                schema_name=schema,
+                columns=_columns(table, path, header),
+                source=_chunks(stream),
+                format="csv",
+                delimiter="\t",
+                quote="\b",  # CSV must have a quote character, so it is one that the files never hold
+            )
+        except asyncpg.DataError as error:
+            line = re.search(r", line (\d+)", error.as_dict().get("context", ""))
+            message = f"{while_running(error)}. Is the file whole, and as Athena wrote it?"
+            problem = Problem(message, path, int(line[1]) + 1 if line else None)
+            raise TaskFailed(Reason.BAD_SOURCE, problem, private=whole_text(error)) from None
+        finally:
+            opening.__exit__(None, None, None)
+        return int(status.split()[-1])
+
+
+def _columns(table: CdmTable, path: str, header: bytes) -> list[str]:
+    names = [name.strip().lower() for name in header.decode("utf-8-sig", "replace").split("\t")]
+    message = ""
+    if len(names) == 1:
+        message = "Athena's files are separated by tabs, and this is not. Was it saved from a spreadsheet?"
+    elif unknown := [name for name in names if name not in table.fields or names.count(name) > 1]:
+        message = f'unexpected column "{unknown[0][:63]}".{did_you_mean(unknown[0], table.fields)}'
+    elif absent := [name for name, field in table.fields.items() if field.required and name not in names]:
+        message = f'the column "{absent[0]}" is missing'
+    if message:
+        raise TaskFailed(Reason.BAD_SOURCE, Problem(message, path, 1))
+    return names
+
+
+async def _chunks(stream: IO[bytes]) -> AsyncIterator[bytes]:
+    """Without the line ends that close the file, since COPY takes a blank line for a short row."""
+    held = b""
+    while chunk := await asyncio.to_thread(stream.read, _CHUNK):
+        if body := chunk.rstrip(b"\r\n"):
+            yield held + body
+            held = b""
+        held += chunk[len(body) :]

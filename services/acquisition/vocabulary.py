@@ -1,0 +1,196 @@
+"""Loads the OMOP vocabulary: an Athena download, and the site's own concepts beside it."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+import asyncpg
+
+from services.acquisition.athena import Download
+from services.acquisition.source import TABLES_AT_ONCE
+from shared.connections import find_connection
+from shared.definitions.omop import CODES, LOCAL_CONCEPTS, Vocabulary
+from shared.omop.lookups import LocalConcept, read_local_concepts
+from shared.omop.reports import MovedMapping, VocabularyReport
+from shared.omop.spec import CdmTable, vocabulary_tables
+from shared.problems import Problem
+from shared.runs.outcome import Outcome, TaskFailed
+from shared.runs.states import Reason
+from shared.sql.script import parse_script
+from shared.storage.opening import open_storage
+from shared.warehouse.build import Build
+from shared.warehouse.staging import Staging
+
+_SQL = Path(__file__).with_name("sql")
+_MOVES_LISTED = 200
+_INDEXES = {
+    "concept": ["concept_code"],
+    "concept_relationship": ["concept_id_1", "concept_id_2"],
+    "concept_ancestor": ["ancestor_concept_id", "descendant_concept_id"],
+    "drug_strength": ["drug_concept_id"],
+}
+_ALWAYS = "date '1970-01-01', date '2099-12-31'"
+
+
+async def load_vocabulary(build: Build, connections_file: Path) -> Outcome:
+    job, omop = build.job, build.job.task.settings_as(Vocabulary).omop
+    tables, download = vocabulary_tables(omop.version), None
+    checksum = job.pipeline.fingerprints[job.task.id]
+    if name := omop.vocabulary:
+        connection = find_connection(connections_file, name)
+        download = await asyncio.to_thread(lambda: Download(name, open_storage(name, connection), tables))
+        checksum += await asyncio.to_thread(download.checksum)
+    before = job.base["vocab.concept"].notes if "vocab.concept" in job.base else {}
+    warnings = _gaps(download, omop.drug_era, omop.dose_era)
+    if before.get("checksum") == checksum and not job.request.full_refresh:
+        for table in job.task.produces:
+            build.keep(job.base[table])
+        report = VocabularyReport.model_validate({"version": before["version"], "unchanged": True})
+        message = "The vocabulary has not changed, so it was not loaded again."
+        return Outcome(message=message, rows=_rows(build), warnings=warnings, details=report.details)
+    version = await _load(build, tables, download, checksum)
+    report = VocabularyReport.model_validate({"version": version, "previous_version": before.get("version")})
+    report = await _with_moves(build, report)
+    if report.moved_codes:
+        warnings += (
+            f"The new vocabulary maps {report.moved_codes:,} of the codes in use differently, in {report.moved_rows:,} rows.",
+        )
+    return Outcome(rows=_rows(build), warnings=warnings, details=report.details)
+
+
+def _rows(build: Build) -> int:
+    return sum(table.rows for table in build.tables.values() if table.is_public)
+
+
+def _gaps(download: Download | None, drug_era: bool, dose_era: bool) -> tuple[str, ...]:
+    needed = [("concept_ancestor", "drug")] * drug_era + [("drug_strength", "dose")] * dose_era
+    return tuple(
+        f"The download has no {table.upper()}.csv, so there will be no {era} eras."
+        for table, era in needed
+        if download and table not in download.paths
+    )
+
+
+async def _load(
+    build: Build, tables: dict[str, CdmTable], download: Download | None, checksum: str
+) -> str | None:
+    """Gives the release's version."""
+    content = build.job.pipeline.files.get(LOCAL_CONCEPTS)
+    local = read_local_concepts(LOCAL_CONCEPTS, content) if content else ()
+    staging, slots = await Staging.create(build.job), asyncio.Semaphore(TABLES_AT_ONCE)
+
+    async def load(table: CdmTable) -> int:
+        name, rows = f"vocab.{table.name}", 0
+        async with slots, staging.loading(name, table.types) as target:
+            if download and table.name in download.paths:
+                rows = await download.copy(table, target, staging.schema, staging.table(name))
+            if download and table.name == "concept" and not rows:
+                raise TaskFailed(
+                    Reason.BAD_SOURCE, Problem("the file has no rows", download.paths[table.name])
+                )
+            rows += await _add_local(target, table.name, staging.relation(name), local)
+            await _index(target, table, staging.relation(name))
+        return rows
+
+    async with asyncio.TaskGroup() as group:
+        counts = {f"vocab.{name}": group.create_task(load(table)) for name, table in tables.items()}
+    release = (
+        f"select vocabulary_version from {staging.relation('vocab.vocabulary')} where vocabulary_id = 'None'"
+    )
+    version: str | None = next((row[0] for row in await build.fetch(release)), None)
+    for name, rows in counts.items():
+        notes = {"checksum": checksum, "version": version} if name == "vocab.concept" else {}
+        build.add(name, rows.result(), staging.relation(name), notes)
+    await _require_standard_targets(build, local)
+    codes = parse_script("codes.sql", await asyncio.to_thread((_SQL / "codes.sql").read_text, "utf-8"))
+    build.add(CODES, await build.run_script(codes, build.draft(CODES)))
+    await build.execute(f"create index on {build.draft(CODES)} (code, vocabulary)")
+    await build.execute(f"analyze {build.draft(CODES)}")
+    return version
+
+
+async def _index(target: "asyncpg.Connection", table: CdmTable, relation: str) -> None:
+    try:
+        if table.key:
+            await target.execute(f"create unique index on {relation} ({table.key})")
+    except asyncpg.UniqueViolationError:
+        message = (
+            f"Two rows of {table.name} have the same {table.key}, in the download or in {LOCAL_CONCEPTS}."
+        )
+        raise TaskFailed(Reason.BAD_SOURCE, message) from None
+    for column in _INDEXES.get(table.name, ()):
+        await target.execute(f"create index on {relation} ({column})")
+
+
+async def _add_local(
+    target: "asyncpg.Connection", table: str, relation: str, local: Sequence[LocalConcept]
+) -> int:
+    concepts = """jsonb_to_recordset($1) as own (concept_id bigint, concept_name text, domain_id text,
+        vocabulary_id text, concept_code text, concept_class_id text, maps_to bigint[])"""
+    queries = {
+        "concept": f"""
+            select concept_id, concept_name, domain_id, vocabulary_id, concept_class_id,
+                case when maps_to = '{{}}' then 'S' end, concept_code, {_ALWAYS} from {concepts}
+        """,
+        "concept_relationship": f"""
+            select link.*, {_ALWAYS}
+            from {concepts}, unnest(coalesce(nullif(maps_to, '{{}}'), array[concept_id])) as standard,
+                lateral (values (concept_id, standard, 'Maps to'), (standard, concept_id, 'Mapped from')) as link
+        """,
+        "concept_ancestor": f"select concept_id, concept_id, 0, 0 from {concepts} where maps_to = '{{}}'",
+        "vocabulary": f"""
+            select distinct vocabulary_id, vocabulary_id, '{LOCAL_CONCEPTS}', null, 0 from {concepts}
+            where vocabulary_id not in (select vocabulary_id from {relation})
+        """,
+    }
+    if not local or table not in queries:
+        return 0
+    status = await target.execute(
+        f"insert into {relation} {queries[table]}", [each._asdict() for each in local]
+    )
+    return int(status.split()[-1])
+
+
+async def _require_standard_targets(build: Build, local: Sequence[LocalConcept]) -> None:
+    unfit = await build.fetch(
+        f"select unnest($1::bigint[]) except select concept_id from {build.relations['vocab.concept']}"
+        " where concept_id = any($1) and standard_concept = 'S' and invalid_reason is null order by 1 limit 10",
+        [target for concept in local for target in concept.maps_to],
+    )
+    if unfit:
+        message = (
+            f"maps_to names what is no valid standard concept: {', '.join(str(row[0]) for row in unfit)}"
+        )
+        raise TaskFailed(Reason.BAD_SOURCE, Problem(message, LOCAL_CONCEPTS))
+
+
+async def _with_moves(build: Build, report: VocabularyReport) -> VocabularyReport:
+    """Compares the two vocabularies on the codes that the published steps looked up."""
+    names = [name for name, table in build.job.base.items() if table.notes.get("holds") == "codes"]
+    used = [f"table {table.relation}" for table in map(build.earlier, names) if table]
+    if not used or not (earlier := build.earlier(CODES)):
+        return report
+
+    def targets(codes: str) -> str:
+        return f"""lateral (
+            select coalesce(array_agg(target order by target) filter (where target <> 0), '{{}}') as concepts,
+                coalesce(array_agg(domain::text order by target) filter (where target <> 0), '{{}}') as domains
+            from {codes} where vocabulary = used.lookup and code = used.code
+        )"""
+
+    # A code with several targets made a row for each, and each of those counts.
+    moves = await build.fetch(f"""
+        select lookup as vocabulary, code, rows, old.concepts as before, new.concepts as after,
+            old.domains as domains_before, new.domains as domains_after,
+            count(*) over () as all_codes, (sum(rows) over ())::bigint as all_rows
+        from (
+            select lookup, code, sum(rows)::bigint as rows from ({" union all ".join(used)}) every
+            where function = 'VocabMap' group by 1, 2
+        ) used, {targets(earlier.relation)} old, {targets(build.relations[CODES])} new
+        where (old.concepts, old.domains) <> (new.concepts, new.domains)
+        order by rows desc, 1, 2 limit {_MOVES_LISTED}
+    """)
+    if not moves:
+        return report
+    totals = {"moved_codes": moves[0]["all_codes"], "moved_rows": moves[0]["all_rows"]}
+    return report.model_copy(update={**totals, "moved": [MovedMapping(**move) for move in moves]})
