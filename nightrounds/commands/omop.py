@@ -36,8 +36,8 @@ def inspect(
 ) -> None:
     """Show what a file holds, and which fields still need a rule."""
     from nightrounds.folders import read_folder
-    from shared.omop.inspection import inspect_file, inspect_step
     from shared.omop.description import UsagiSummary
+    from shared.omop.inspection import inspect_file, inspect_step
 
     if path.is_dir():
         settings = path.resolve().parent.parent / "pipeline.yml"

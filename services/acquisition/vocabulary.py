@@ -52,9 +52,8 @@ async def load_vocabulary(build: Build, connections_file: Path) -> Outcome:
     report = VocabularyReport.model_validate({"version": version, "previous_version": before.get("version")})
     report = await _with_moves(build, report)
     if report.moved_codes:
-        warnings += (
-            f"The new vocabulary maps {report.moved_codes:,} of the codes in use differently, in {report.moved_rows:,} rows.",
-        )
+        moved = f"{report.moved_codes:,} of the codes in use, in {report.moved_rows:,} rows"
+        warnings += (f"The new vocabulary moved {moved}.",)
     return Outcome(rows=_rows(build), warnings=warnings, details=report.details)
 
 

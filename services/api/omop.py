@@ -16,7 +16,9 @@ from shared.definitions.pipeline import Pipeline
 from shared.definitions.task import Task
 from shared.frozen import Frozen
 from shared.omop.description import MappingSummary, UsagiSummary
+from shared.omop.overlay import StepSources, overlay
 from shared.omop.rules import Function
+from shared.omop.scaffold import scaffold
 from shared.omop.settings import OmopSettings, Toggles
 from shared.omop.step_folder import CSV_MAPS, DESIGN, STEP_FILE, USAGI
 from shared.problems import Conflict, NotFound, Refused, did_you_mean
@@ -229,13 +231,31 @@ async def set_expected_tables(caller: Caller, name: str, step: str, tables: Sequ
 
 
 async def upload(
-    caller: Caller, name: str, step: str, kind: FileKind, filename: str, content: bytes
+    caller: Caller,
+    name: str,
+    step: str,
+    kind: FileKind,
+    filename: str,
+    content: bytes,
+    seen: int | None = None,
 ) -> StepDescription:
-    """Saves a new version of the step's design, whatever `filename` is, or of the lookup of that name."""
+    """Saves a new version of the step's design, whatever `filename` is, or of the lookup of that name.
+
+    `seen` is the version that the user started from.
+    """
     task = _own_step(await _open(caller, name), step)
     if kind == "riah":
         path = task.settings_as(Step).plan.sources.design_path or f"omop/{step}/{DESIGN}"
     else:
         path = f"omop/{step}/{USAGI if kind == 'usagi' else CSV_MAPS}{filename}"
-    await edit(caller, name, {path: content}, {})
+    await edit(caller, name, {path: content}, {} if seen is None else {path: seen})
     return await describe_step(caller, name, step)
+
+
+async def scaffold_step(caller: Caller, name: str, step: str) -> str:
+    """A step.yml with a line for each field of the step's design that needs a rule. Nothing is saved."""
+    _, pipeline = await caller.deployment.pipelines.current(name)
+    settings = _own_step(pipeline, step).settings_as(Step)
+    sources = settings.plan.sources
+    alone = StepSources(sources.design, sources.design_path, lookups=sources.lookups)
+    return scaffold(overlay(alone, settings.omop.version), settings.order)

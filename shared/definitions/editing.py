@@ -1,6 +1,7 @@
 """Sets one key of a user's YAML file, and leaves its comments and its layout as they are."""
 
 import json
+from typing import Any
 
 import yaml
 from pydantic import JsonValue
@@ -8,7 +9,8 @@ from pydantic import JsonValue
 
 def set_key(text: str, keys: list[str], value: JsonValue) -> str:
     """`text` is a document that has been accepted. All but the last of `keys` lead to mappings in it."""
-    mapping, written = yaml.compose(text, yaml.SafeLoader), json.dumps(value)
+    mapping: Any = yaml.compose(text, yaml.SafeLoader)
+    written = json.dumps(value)
     for key in keys[:-1]:
         mapping = next(child for name, child in mapping.value if name.value == key)
     if not isinstance(mapping, yaml.MappingNode):

@@ -55,7 +55,9 @@ class Usagi:
         if not rows:
             found = ", ".join(sorted({row.status[:40] for row in self.rows if row.code})[:10])
             remedy = f"Its rows are {found}: approve them in Usagi, or list the status under `usagi_statuses`"
-            message = f"this Usagi file has no usable row, which is one with a code and the status {' or '.join(statuses)}"
+            message = (
+                f"this Usagi file has no usable row, one with a code and the status {' or '.join(statuses)}"
+            )
             raise Refused(Problem(f"{message}. {remedy} in step.yml" if found else message, self.path))
         targets: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
         for row in rows:

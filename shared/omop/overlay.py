@@ -124,7 +124,7 @@ class _Overlay:
         reason = "rows leave stem_table by their domain alone, so rules belong on the arrows into it"
         if index is not None and (entry.fields or entry.where):
             self._refuse(reason, "tables", index, "from")
-        elif drawn and any(rules_in(each.logic) for each in (drawn, *drawn.fields)):
+        elif drawn and any(map(rules_in, [drawn.logic, *(each.logic for each in drawn.fields)])):
             self._needs.append(NeedsRule(source=STEM, table=entry.to, field=None, reason=reason))
 
     def _arrows(self, drawn: TableArrow | None, entry: TableEntry, index: int | None) -> list[Arrow]:

@@ -10,14 +10,14 @@ from shared.omop.step_file import TODO
 _HEAD = f"""\
 # Replace each {TODO} with a rule, or with null to leave the field empty. `skip: true` turns a table arrow off.
 # To give a rule once for every arrow, put it under `defaults:` and delete the field's lines below.
-order: 10
+order: {{order}}
 # source_schema: ehr
 defaults:
 tables:
 """
 
 
-def scaffold(mapping: StepMapping) -> str:
+def scaffold(mapping: StepMapping, order: int = 10) -> str:
     lines = []
     for (source, table), needs in groupby(mapping.needs_rule, lambda need: (need.source, need.table)):
         own, fields = [], []
@@ -34,7 +34,7 @@ def scaffold(mapping: StepMapping) -> str:
                 *(["    fields:"] if fields else []),
                 *fields,
             ]
-    return _HEAD + "".join(f"{line}\n" for line in lines)
+    return _HEAD.format(order=order) + "".join(f"{line}\n" for line in lines)
 
 
 def _comments(need: NeedsRule, indent: str) -> list[str]:

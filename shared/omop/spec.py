@@ -10,7 +10,13 @@ from pathlib import Path
 VERSIONS = ("5.3", "5.4")
 STEM = "stem_table"
 # Text has no length, because cutting a value loses data and so does rejecting its row.
-_TYPES = {"integer": "integer", "float": "numeric", "date": "date", "datetime": "timestamp", "text": "varchar"}
+_TYPES = {
+    "integer": "integer",
+    "float": "numeric",
+    "date": "date",
+    "datetime": "timestamp",
+    "text": "varchar",
+}
 
 
 @dataclass(frozen=True)
@@ -113,10 +119,10 @@ def stem_names(table: CdmTable) -> dict[str, str]:
     """The stem table's name for each field of an event table."""
     event = EVENTS[table.name]
     neutral = {
-        table.key: "id",
+        table.key or "": "id",
         event.start: "start_date",
         f"{event.start}time": "start_datetime",
-        event.end: "end_date",
+        event.end or "": "end_date",
         f"{event.end}time": "end_datetime",
         **{
             f"{event.prefix}_{name}": name

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import PlainTextResponse
 
 from services.api import omop, omop_results
 from services.api.caller import Editor, Id, Viewer
@@ -67,6 +68,12 @@ async def rename_step(caller: Editor, name: str, step: str, new: StepName) -> Sa
 @router.delete(_STEP)
 async def delete_step(caller: Editor, name: str, step: str) -> Saved:
     return await omop.delete_step(caller, name, step)
+
+
+@router.get(_STEP + "/scaffold", response_class=PlainTextResponse)
+async def scaffold_step(caller: Viewer, name: str, step: str) -> str:
+    """A step.yml to fill in."""
+    return await omop.scaffold_step(caller, name, step)
 
 
 @router.put(_STEP + "/expected-tables")

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from pydantic import JsonValue
+
 from services.transform.omop.ids import Stored
 from services.transform.omop.pieces import attempt, blaming
 from services.transform.omop.statement import Statement, compile_arrow
@@ -100,12 +102,11 @@ class _Run:
         """Gives the number of further rows. A lookup whose result a rule passed over must add none."""
         build, arrow = self._build, self._arrow
         values = [name for name in arrow.fields if name not in statement.counted]
+        same, lowest_id = idents(["_row", "_fault", *values]), idents([*statement.counted, "_row"])
         copies = await build.execute(f"""
             delete from {self._rows} where ctid = any(array(
                 select ctid from (
-                    select ctid, row_number() over (
-                        partition by {idents(["_row", "_fault", *values])} order by {idents([*statement.counted, "_row"])}
-                    ) as _copy
+                    select ctid, row_number() over (partition by {same} order by {lowest_id}) as _copy
                     from {self._rows} where _several
                 ) numbered where _copy > 1
             ))
@@ -129,7 +130,7 @@ class _Run:
         build, arrow = self._build, self._arrow
         row = "null"
         if arrow.source:
-            row = f"(select to_jsonb(source.*) from {build.relations[arrow.source]} source where source.ctid = gone._row)"
+            row = f"(select to_jsonb(_source.*) from {build.relations[arrow.source]} _source where ctid = gone._row)"
         await build.execute(
             f"with gone as (delete from {self._rows} where _fault is not null returning _row, _fault)"
             f" insert into {self._workspace.rejects} select $1, $2, $3, _fault, {row} from gone",
@@ -175,5 +176,5 @@ class _Run:
         await self._build.execute(f"drop table {self._rows}")
 
     def _add(self, piece: str, table: str, rows: int, counted: list[str]) -> None:
-        notes = {"table": table, UNSTABLE: [*counted]}
+        notes: dict[str, JsonValue] = {"table": table, UNSTABLE: [*counted]}
         self._workspace.pieces.hand_on(piece, table, rows, notes)

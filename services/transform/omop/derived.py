@@ -1,12 +1,11 @@
 """What post-automation works out from the clinical tables. A person whom a step gave such rows keeps those."""
 
-from functools import cache
 from pathlib import Path
 
 from shared.omop.settings import OmopSettings
 from shared.omop.spec import EVENTS, CdmTable, clinical_tables
 from shared.sql.quoting import ident, idents
-from shared.sql.script import Script, parse_script
+from shared.sql.script import parse_script
 from shared.warehouse.build import Build
 
 DERIVED = ("observation_period", "condition_era", "drug_era", "dose_era", "cdm_source")
@@ -21,10 +20,7 @@ async def derive(build: Build, table: CdmTable, draft: str, omop: OmopSettings) 
         return await _describe_source(build, table, draft, omop.version)
     if table.name not in DERIVED or not getattr(omop, table.name):
         return 0
-    if table.name == "observation_period":
-        query = _periods(build, omop)
-    else:
-        query = build.render(_script(table.name))[0].sql
+    query = _periods(build, omop) if table.name == "observation_period" else _eras(build, table.name)
     key, *columns = table.fields
     return await build.execute(f"""
         insert into {draft} ({idents([key, *columns])})
@@ -34,10 +30,9 @@ async def derive(build: Build, table: CdmTable, draft: str, omop: OmopSettings) 
     """)
 
 
-@cache
-def _script(table: str) -> Script:
+def _eras(build: Build, table: str) -> str:
     path = Path(__file__).with_name("sql") / f"{table}.sql"
-    return parse_script(path.name, path.read_text("utf-8"))
+    return build.render(parse_script(path.name, path.read_text("utf-8")))[0].sql
 
 
 def _periods(build: Build, omop: OmopSettings) -> str:
@@ -50,7 +45,8 @@ def _periods(build: Build, omop: OmopSettings) -> str:
         }
     tables = clinical_tables(omop.version)
     events = " union all ".join(
-        f"select person_id, {start}, {end if end in tables[name].fields else start} from {build.relations[f'cdm.{name}']}"
+        f"select person_id, {start}, {end if end in tables[name].fields else start}"
+        f" from {build.relations[f'cdm.{name}']}"
         for name, (start, end) in dates.items()
     )
     # Nothing is observed after the run's date, though a prescription may be due to end then.

@@ -79,7 +79,9 @@ class Ids:
             shared = f"""
                 select key from (
                     select key, is_new, count(*) over (partition by id) as holders
-                    from (select *, true as is_new from ({new}) new union all select *, false from {stored.remembered}) every
+                    from (
+                        select *, true as is_new from ({new}) new union all select *, false from {stored.remembered}
+                    ) every
                 ) counted where is_new and holders > 1
             """
             await self._require_none(

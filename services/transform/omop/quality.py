@@ -92,7 +92,8 @@ class _Inspector:
         persons = self.rows("person")
         is_used = rows or table.name == "observation_period"
         if "person_id" in table.fields and table.name not in ("person", "death") and is_used:
-            without = f"select from {self._relation('person')} p where not exists (select from {relation} where person_id = p.person_id)"
+            theirs = f"select from {relation} where person_id = p.person_id"
+            without = f"select from {self._relation('person')} p where not exists ({theirs})"
             yield result("measurePersonCompleteness", None, await self._count(without), False, persons)
         if table.name == "observation_period":
             yield result(
@@ -103,7 +104,8 @@ class _Inspector:
         relation = self._relation(table.name)
         if await attempt(self._build, f"create unique index on {relation} ({key})") is not None:
             return 0
-        repeated = f"select * from {relation} where {key} in (select {key} from {relation} group by 1 having count(*) > 1)"
+        keys = f"select {key} from {relation} group by 1 having count(*) > 1"
+        repeated = f"select * from {relation} where {key} in ({keys})"
         await self._build.keep_rows(f"isPrimaryKey {table.name}", f"{repeated} order by {key}")
         return await self._count(repeated)
 
@@ -142,7 +144,10 @@ class _Inspector:
         joined = f"{self._relation(table.name)} t {' '.join(self._joins(table))}"
         (found,) = await self._build.fetch(f"""
             select {", ".join(totals)}
-            from (select {", ".join([*groups, *counts])}, count(*) as _rows from {joined} group by ({", ".join(groups)})) t
+            from (
+                select {", ".join([*groups, *counts])}, count(*) as _rows
+                from {joined} group by ({", ".join(groups)})
+            ) t
             {" ".join(vocabulary)}
         """)
         results = [(check, int(count or 0)) for check, count in zip(checks, found, strict=True)]

@@ -5,6 +5,7 @@ only if that fails is it compiled again with care: each expression is tried over
 fails is put behind a function that catches its error. Clean data never pays for that, nor do sound expressions.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,9 +15,12 @@ from services.transform.omop.workspace import Workspace
 from shared.definitions.omop import CODES
 from shared.omop.arrows import Rule
 from shared.omop.rules import AsOf, Call, Expression, Function, Schema, TableName
+from shared.problems import did_you_mean
+from shared.runs.outcome import TaskFailed
 from shared.sql.quoting import ident, literal, split_name
 from shared.sql.tokens import tokenize
 
+_NO_COLUMN = re.compile(r'column "([^"]+)" does not exist')
 _CONCEPT_LOOKUPS = (Function.VOCAB_MAP, Function.USAGI_MAP)
 
 
@@ -38,7 +42,7 @@ class Scope:
         self._workspace, self._build, self._careful = workspace, workspace.build, careful
         self.alias = ident(split_name(source)[1] if source else "constant")
         self._source = f"{self._build.relations[source] if source else '(select)'} as {self.alias}"
-        self._source_columns = columns
+        self._source_name, self._source_columns = source, columns
         self._types = dict(columns)
         """Of every column in the FROM clause."""
         self._joins: list[str] = []
@@ -116,7 +120,8 @@ class Scope:
             return f"{found}_target"
         if call.function is Function.CSV_MAP:
             default = await self.value(call.values[1], context, "text") if call.values[1:] else "null"
-            return f"(case when {found}_code is not null then {found}_target when {code} is not null then {default} end)"
+            matched = f"when {found}_code is not null then {found}_target"
+            return f"(case {matched} when {code} is not null then {default} end)"
         column = "own" if call.function is Function.SOURCE_CONCEPT else "target"
         return f"coalesce({found}_{column}, case when {code} is not null then 0 end)"
 
@@ -144,10 +149,21 @@ class Scope:
         if known := self._types.get(sql) or ("bigint" if sql.isdecimal() and len(sql) < 19 else None):
             return known
         none = f"select ({sql}) as value from {self._from_for(sql)} where ({sql}) is null and false"
-        with blaming(context.rule.place):
+        try:
             rows = await self._build.fetch(
                 f"select pg_typeof(value)::text from (select) one left join ({none}) none on true"
             )
+        except TaskFailed as failed:
+            message = failed.problem.message
+            if (missing := _NO_COLUMN.match(message)) and not context.rule.expression.tables:
+                hint = (
+                    did_you_mean(missing[1], self._source_columns)
+                    or " Text needs quotes, which YAML would take for its own: \"'text'\"."
+                )
+                message = f'{self._source_name or "a constant row"} has no column "{missing[1]}".{hint}'
+            raise TaskFailed(
+                failed.reason, context.rule.place.problem(message), private=failed.private
+            ) from None
         return str(rows[0][0])
 
     def _columns_in(self, sql: str) -> list[str]:

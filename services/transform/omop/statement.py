@@ -170,7 +170,8 @@ class _Compiler:
     async def _require_known_person(self, context: Context) -> None:
         build, call = self._workspace.build, context.rule.expression.call
         if call and not needs_persons(self._arrow):
-            unknown = f"{await self._scope.key(call.values, context)} is not null and {self._values['person_id']} is null"
+            key = await self._scope.key(call.values, context)
+            unknown = f"{key} is not null and {self._values['person_id']} is null"
         elif self._workspace.step.plan.sees_all_persons:
             persons = union(build, noted(build, "table", "person"), {"person_id": "bigint"})
             found = self._scope.join(
