@@ -7,7 +7,6 @@ from pathlib import Path
 import asyncpg
 
 from services.acquisition.athena import Download
-from services.acquisition.source import TABLES_AT_ONCE
 from shared.connections import find_connection
 from shared.definitions.omop import CODES, LOCAL_CONCEPTS, Vocabulary
 from shared.omop.lookups import LocalConcept, read_local_concepts
@@ -22,6 +21,7 @@ from shared.warehouse.build import Build
 from shared.warehouse.staging import Staging
 
 _SQL = Path(__file__).with_name("sql")
+_TABLES_AT_ONCE = 4
 _MOVES_LISTED = 200
 _INDEXES = {
     "concept": ["concept_code"],
@@ -76,7 +76,7 @@ async def _load(
     """Gives the release's version."""
     content = build.job.pipeline.files.get(LOCAL_CONCEPTS)
     local = read_local_concepts(LOCAL_CONCEPTS, content) if content else ()
-    staging, slots = await Staging.create(build.job), asyncio.Semaphore(TABLES_AT_ONCE)
+    staging, slots = await Staging.create(build.job), asyncio.Semaphore(_TABLES_AT_ONCE)
 
     async def load(table: CdmTable) -> int:
         name, rows = f"vocab.{table.name}", 0
