@@ -72,8 +72,8 @@ class UnitTest:
                 waiting += [] if tasks[id].stage == "acquisition" else [id]
             read |= wanted.keys()
         for section, names in (("given", settings.given), ("types", settings.types)):
-            for name in sorted(names.keys() - read):
-                message = f"{settings.task} does not need {name}.{did_you_mean(name, read)}"
+            for name in sorted(name for name in names if not owners.get(name)):
+                message = f"no task produces {name}.{did_you_mean(name, read)}"
                 raise Refused(self.problem(message, section, name))
         plans = {id for id in needed if isinstance(tasks[id].settings, AcquisitionPlan)}
         loads = {id for id in needed - plans if tasks[id].stage == "acquisition"}
