@@ -1,0 +1,2 @@
+select id as person_id, gender, birthdate as birth_date, deathdate as death_date
+from {{ source('ehr', 'patients') }}

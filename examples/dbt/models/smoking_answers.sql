@@ -1,0 +1,2 @@
+select patient, status, taken_on
+from {{ source('ehr', 'smoking_form') }}

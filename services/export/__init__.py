@@ -1,0 +1,1 @@
+"""Workers for the six parts of a study export."""

@@ -1,0 +1,99 @@
+"""Reads a dbt model from BigQuery into a Parquet file, a page at a time."""
+
+import threading
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pyarrow
+import pyarrow.compute
+import pyarrow.parquet
+import requests
+from google.api_core import exceptions
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.cloud import bigquery
+
+from services.export.dbt import Relation
+from services.export.waiting import blocking
+from shared.connections import Connection
+from shared.problems import did_you_mean
+from shared.runs.outcome import TaskFailed, Transient
+from shared.runs.states import Reason
+from shared.storage.bucket import google_credentials
+
+_PASSING = (
+    exceptions.RetryError,
+    exceptions.ServerError,
+    exceptions.TooManyRequests,
+    requests.RequestException,
+    TransportError,
+)
+_TYPES = {
+    "INTEGER": pyarrow.int64(),
+    "FLOAT": pyarrow.float64(),
+    "NUMERIC": pyarrow.decimal128(38, 9),
+    "BIGNUMERIC": pyarrow.float64(),
+    "BOOLEAN": pyarrow.bool_(),
+    "DATE": pyarrow.date32(),
+    "DATETIME": pyarrow.timestamp("us"),
+    "TIMESTAMP": pyarrow.timestamp("us", "UTC"),
+}
+
+
+async def read_model(
+    name: str, warehouse: Connection, model: Relation, key: str, cohort: Sequence[str], file: Path
+) -> int:
+    """Keeps the rows whose `key` is in the cohort, and gives their number."""
+    stop = threading.Event()
+    try:
+        return await blocking(partial(_read, name, warehouse, model, key, cohort, file, stop), stop.set)
+    except _PASSING as error:
+        raise Transient(f"BigQuery did not answer ({type(error).__name__}).") from None
+    except (exceptions.GoogleAPICallError, GoogleAuthError) as error:
+        message = f"BigQuery refused to read {model.name} ({type(error).__name__})."
+        raise TaskFailed(Reason.BAD_SOURCE, message, private=str(error)) from None
+
+
+def _read(
+    name: str,
+    warehouse: Connection,
+    model: Relation,
+    key: str,
+    cohort: Sequence[str],
+    file: Path,
+    stop: threading.Event,
+) -> int:
+    client = bigquery.Client(
+        project=urlsplit(warehouse.url).netloc,
+        credentials=google_credentials(name, warehouse.options.get("credentials")),
+        location=warehouse.options.get("location"),
+        client_options={"api_endpoint": warehouse.options.get("endpoint")},
+    )
+    with client:
+        table = client.get_table(f"{model.database}.{model.schema}.{model.name}")
+        fields = [(field.name, _TYPES.get(field.field_type, pyarrow.string())) for field in table.schema]
+        schema = pyarrow.schema(fields)
+        if key not in schema.names:
+            message = f'The model {model.name} has no column "{key}".{did_you_mean(key, schema.names)}'
+            raise TaskFailed(Reason.BAD_SOURCE, message)
+        if nested := [each.name for each in table.schema if each.mode == "REPEATED" or each.fields]:
+            raise TaskFailed(
+                Reason.BAD_SOURCE, f'"{nested[0]}" of the model {model.name} is no single value.'
+            )
+        # Listing a table costs nothing, but a view can only be queried.
+        is_table = table.table_type == "TABLE"
+        pages = (
+            client.list_rows(table)
+            if is_table
+            else client.query(f"select * from `{table.reference}`").result()
+        )
+        members, rows = pyarrow.array(cohort, pyarrow.string()), 0
+        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+            for page in pages.to_arrow_iterable():
+                if stop.is_set():
+                    break
+                kept = page.filter(pyarrow.compute.is_in(page[key].cast(pyarrow.string()), members))
+                writer.write_batch(kept.cast(schema))
+                rows += kept.num_rows
+    return rows

@@ -1,0 +1,135 @@
+"""Runs `dbt build`, as a program of its own: its pins clash with ours, and it cannot share a process."""
+
+import json
+import os
+import shutil
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from services.export.job import ExportJob
+from services.export.waiting import blocking, ended
+from shared.connections import Connection
+from shared.definitions.extracts import Dbt
+from shared.problems import Refused, did_you_mean
+from shared.runs.outcome import TaskFailed
+from shared.runs.states import Reason
+from shared.servers.daemons import Daemon
+
+_PASSWORD = "DBT_ENV_SECRET_NIGHTROUNDS"
+_FINE = ("success", "pass", "warn", "no-op")
+
+
+@dataclass(frozen=True)
+class Relation:
+    database: str
+    schema: str
+    name: str
+
+
+@asynccontextmanager
+async def build_models(
+    job: ExportJob, dbt: Dbt, models: Collection[str]
+) -> AsyncIterator[dict[str, Relation]]:
+    """Builds and tests the models and all that they need. No other export rebuilds them until the block ends."""
+    project, warehouse = job.site.connection(dbt.project), job.site.connection(dbt.connection)
+    if project.scheme != "file" or not (project.folder / "dbt_project.yml").is_file():
+        raise Refused(f'The connection "{dbt.project}" is not a folder with a dbt_project.yml in it.')
+    if _place(warehouse) == _place(job.site.connection(job.record.extract.connection)):
+        raise Refused(f'The connection "{dbt.connection}" is the primary, which an export never reads.')
+    program = shutil.which(warehouse.options.get("dbt", "dbt"))
+    if program is None:
+        raise Refused(
+            f'dbt was not found. Give the connection "{dbt.connection}" its path: --option dbt=PATH'
+        )
+    folder = job.scratch / "dbt"
+    folder.mkdir()
+    profile = {"target": "export", "outputs": {"export": dbt_target(dbt, warehouse)}}
+    (folder / "profiles.yml").write_text(json.dumps({"nightrounds": profile}))
+    command: list[str | Path] = [program, "build", "--select", *(f"+{model}" for model in models)]
+    command += ["--project-dir", project.folder, "--profiles-dir", folder, "--profile", "nightrounds"]
+    command += ["--target-path", folder, "--log-path", folder, "--indirect-selection", "buildable"]
+    command += ["--vars", json.dumps({"as_of": str(job.run.as_of)}), "--no-use-colors"]
+    lock = await job.store.connect()
+    try:
+        await lock.execute(
+            "select pg_advisory_lock(hashtext($1))", f"dbt {dbt.connection} {dbt.target_schema}"
+        )
+        daemon = Daemon("output", folder)
+        daemon.start(command, _environment(warehouse))
+        await ended(daemon)
+        yield await blocking(partial(_built, folder, daemon.log, models))
+    finally:
+        lock.terminate()
+
+
+def dbt_target(dbt: Dbt, warehouse: Connection) -> dict[str, Any]:
+    """The profile's one target. The password reaches dbt through its environment."""
+    parts, options = urlsplit(warehouse.dsn), warehouse.options
+    target: dict[str, Any] = {"schema": dbt.target_schema, "threads": 4}
+    if warehouse.scheme == "postgresql":
+        return target | {
+            **dict(parse_qsl(parts.query)),
+            "type": "postgres",
+            "host": parts.hostname,
+            "port": parts.port or 5432,
+            "user": unquote(parts.username or ""),
+            "password": f"{{{{ env_var('{_PASSWORD}') }}}}",
+            "dbname": unquote(parts.path.lstrip("/")),
+        }
+    if warehouse.scheme != "bigquery":
+        raise Refused(f'The connection "{dbt.connection}" is neither PostgreSQL nor bigquery://PROJECT.')
+    target |= {"type": "bigquery", "database": parts.netloc, "location": options.get("location")}
+    target |= {"api_endpoint": options.get("endpoint")}
+    match options.get("credentials"):
+        case None:
+            raise Refused(f'The connection "{dbt.connection}" needs `--option credentials=...`.')
+        case "default":
+            return target | {"method": "oauth"}
+        case "anonymous":
+            return target | {"method": "oauth-secrets", "token": "none"}
+        case file:
+            return target | {"method": "service-account", "keyfile": file}
+
+
+def _place(connection: Connection) -> tuple[str | None, int, str]:
+    parts = urlsplit(connection.url)
+    return parts.hostname, (connection.scheme == "postgresql" and parts.port) or 5432, parts.path
+
+
+def _environment(warehouse: Connection) -> dict[str, str]:
+    """A model can read any variable, so it is given none of Nightrounds' own."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("NIGHTROUNDS_")}
+    quiet = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
+    return inherited | quiet | {_PASSWORD: unquote(urlsplit(warehouse.url).password or "")}
+
+
+def _built(folder: Path, log: Path, models: Collection[str]) -> dict[str, Relation]:
+    """dbt's own words may quote a row, so they are private, and the message has only its nodes' names."""
+
+    def failure(message: str) -> TaskFailed:
+        private = log.read_text(errors="replace")[-20_000:]
+        return TaskFailed(
+            Reason.BAD_SOURCE, f"{message} Its output is this task's evidence.", private=private
+        )
+
+    if not (folder / "run_results.json").exists():
+        raise failure("dbt built nothing: it could not read its project, or reach the warehouse.")
+    results = json.loads((folder / "run_results.json").read_bytes())["results"]
+    if failed := [each["unique_id"] for each in results if each["status"] not in (*_FINE, "skipped")]:
+        raise failure(f"dbt build failed at {', '.join(sorted(failed)[:10])}.")
+    nodes = json.loads((folder / "manifest.json").read_bytes())["nodes"]
+    ran = {each["unique_id"] for each in results if each["status"] in _FINE}
+    known = {node["name"]: id for id, node in nodes.items() if node["resource_type"] == "model"}
+    for model in models:
+        if known.get(model) not in ran:
+            hint = "" if model in known else did_you_mean(model, known)
+            raise failure(f'dbt built no model "{model}".{hint}')
+    return {
+        model: Relation(*(nodes[known[model]][part] for part in ("database", "schema", "alias")))
+        for model in models
+    }

@@ -1,0 +1,116 @@
+"""DuckDB, within a memory limit, off the event loop, and with no row in its errors."""
+
+import re
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from services.export.handover import Staged
+from services.export.waiting import blocking
+from shared.problems import Problem
+from shared.runs.outcome import TaskFailed
+from shared.runs.states import Reason
+from shared.sql.quoting import literal
+
+_LONGEST_ROW = 2**23
+_CLOSED = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "enable_external_file_cache": False,
+}
+
+
+class Engine:
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+
+    async def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return await blocking(lambda: self._connection.execute(sql).fetchall(), self._connection.interrupt)
+
+    async def numbers(self, sql: str) -> list[int]:
+        """The only row, in which NULL counts as 0."""
+        return [int(value or 0) for value in (await self.rows(sql))[0]]
+
+    async def number(self, sql: str) -> int:
+        return (await self.numbers(sql))[0]
+
+    async def columns(self, relation: str) -> dict[str, str]:
+        return {row[0]: row[1] for row in await self.rows(f"describe {relation}")}
+
+    async def define(self, view: str, query: str) -> list[str]:
+        """Makes a view of a user's query, which is never pasted into a statement. Gives its columns."""
+
+        def define() -> list[str]:
+            relation = self._connection.sql(query)
+            relation.create_view(view)
+            return list(relation.columns)
+
+        return await blocking(define, self._connection.interrupt)
+
+    async def write(self, query: str, file: Path, options: str = "format parquet") -> int:
+        return await self.number(f"copy ({query}) to {literal_path(file)} ({options}, use_tmp_file false)")
+
+
+@asynccontextmanager
+async def open_engine(
+    spill: Path, megabytes: int, zone: str, only: Collection[Path] | None = None
+) -> AsyncIterator[Engine]:
+    """With `only`, nothing can reach any other file, or the network, or change that."""
+    # Each thread needs room of its own, however many cores there are.
+    config: dict[str, Any] = _CLOSED | {"memory_limit": f"{megabytes}MB", "temp_directory": str(spill)}
+    connection = await blocking(partial(duckdb.connect, config=config))
+    try:
+        engine = Engine(connection)
+        threads = await engine.number("select current_setting('threads')")
+        await engine.rows(
+            f"set threads = {max(1, min(threads, megabytes // 200))}; set timezone = {literal(zone)}"
+        )
+        if only is not None:
+            await engine.rows(f"set allowed_paths = [{', '.join(map(literal_path, only))}]")
+            await engine.rows("set enable_external_access = false; set lock_configuration = true")
+        yield engine
+    finally:
+        await blocking(connection.close)
+
+
+def literal_path(file: Path) -> str:
+    return "'" + str(file).replace("'", "''") + "'"
+
+
+def scan(staged: Staged, file: Path) -> str:
+    """Nothing is guessed: DuckDB's detection of a CSV file's dialect can lose rows."""
+    if not staged.columns:
+        return parquet(file)
+    columns = ", ".join(f"'{name.replace(chr(39), chr(39) * 2)}': '{kind}'" for name, kind in staged.columns)
+    return (
+        f"read_csv({literal_path(file)}, columns = {{{columns}}}, auto_detect = false, header = false,"
+        """ delim = ',', quote = '"', escape = '"', new_line = '\\n', allow_quoted_nulls = false,"""
+        f" max_line_size = {_LONGEST_ROW}, buffer_size = {_LONGEST_ROW}, hive_partitioning = false)"
+    )
+
+
+def parquet(file: Path) -> str:
+    return f"read_parquet({literal_path(file)}, hive_partitioning = false)"
+
+
+@contextmanager
+def explaining(what: str, path: str | None = None, *, has_read_rows: bool = True) -> Iterator[None]:
+    """Until a row has been read, an error can only be about names and the user's own text."""
+    try:
+        yield
+    except duckdb.Error as error:
+        if not has_read_rows:
+            cause = " ".join(str(error).partition("\n\nLINE")[0].split())[:500]
+        elif isinstance(error, duckdb.OutOfMemoryException):
+            cause = "it ran out of memory or of disk. NIGHTROUNDS_EXPORT_MEMORY_MB gives it more memory."
+        else:
+            name = type(error).__name__.removesuffix("Exception")
+            cause = f"{re.sub(r'(?<=[a-z])(?=[A-Z])', ' ', name).lower()} error. The whole is this task's evidence."
+        raise TaskFailed(
+            Reason.SQL_ERROR, Problem(f"{what} failed: {cause}", path), private=str(error)
+        ) from None

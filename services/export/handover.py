@@ -1,0 +1,69 @@
+"""What one part of an export tells the next, through the control store: names and counts, and no values."""
+
+from typing import Self
+
+from shared.exports.report import Account
+from shared.exports.tables import Type
+from shared.frozen import Frozen
+
+
+class Replicated(Frozen):
+    position: str | None = None
+    """The primary's WAL position. None where the study needs no replica."""
+
+
+class Staged(Frozen):
+    """A table or a model, as it was extracted."""
+
+    path: str
+    rows: int
+    columns: tuple[tuple[str, str], ...]
+    """Of a CSV file, in order, with their types in DuckDB. A Parquet file knows its own."""
+
+
+class Extracted(Frozen):
+    cohort: Staged
+    tables: dict[str, Staged] = {}
+    models: dict[str, Staged] = {}
+    """By research table or form."""
+
+
+class Column(Frozen):
+    name: str
+    type: Type
+    description: str = ""
+    required: bool = False
+    computed: bool = False
+    """Made by the export, and so no value of the source."""
+
+
+class Sheet(Frozen):
+    """A table of the package. Its times with a zone are held as plain UTC."""
+
+    name: str
+    source: str
+    """The research table or form that it is made of."""
+    columns: tuple[Column, ...]
+    key: tuple[str, ...] = ()
+    weight: str = "1"
+    """The column that says how many of the source's rows a row stands for."""
+    path: str = ""
+    rows: int = 0
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def changed(self, **values: object) -> Self:
+        return self.model_copy(update=values)
+
+
+class Built(Frozen):
+    sheets: tuple[Sheet, ...]
+    accounts: dict[str, Account]
+    unreadable: dict[str, dict[str, int]]
+    """By source and column: how many values are not of the column's type."""
+    read: dict[str, int]
+    """By staged file: how many rows were found in it."""
+    ids: str
+    """A staged file of every source id, beside its patient, which the checks look for in text."""

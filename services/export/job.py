@@ -1,0 +1,70 @@
+"""One attempt at one part of an export."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from services.export.privacy import Disguise
+from services.export.site import Site
+from services.export.staging import Staging
+from shared.control.exports import key_for
+from shared.control.runs import get_outcomes
+from shared.control.store import Store
+from shared.definitions.pipeline import Pipeline
+from shared.definitions.studies import Record
+from shared.exports.plan import task_id
+from shared.frozen import Frozen
+from shared.runs.outcome import Outcome
+from shared.runs.records import Run
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ExportJob:
+    site: Site
+    run: Run
+    pipeline: Pipeline
+    record: Record
+    part: str
+    attempt: int
+
+    @property
+    def store(self) -> Store:
+        return self.site.deployment.store
+
+    @property
+    def name(self) -> str:
+        """Of its replica, its staging folder and its scratch folder."""
+        return self.site.prefix + self.run.build
+
+    @property
+    def scratch(self) -> Path:
+        return self.site.folder("scratch") / self.name / f"{self.part}-{self.attempt}"
+
+    @property
+    def megabytes(self) -> int:
+        return self.site.deployment.settings.export_memory_mb
+
+    def own(self, file: str) -> str:
+        """A path in staging that no other attempt writes."""
+        return f"{self.part}-{self.attempt}/{file}"
+
+    async def staging(self) -> Staging:
+        return await Staging.open(self.site, self.record.extract.staging, self.name, self.scratch)
+
+    async def disguise(self) -> Disguise:
+        key = await key_for(self.store, f"study {self.run.pipeline}/{self.record.name}")
+        return Disguise(self.record.study.privacy, key, self.run.as_of)
+
+    async def told(self, part: str, subject: str, kind: type[T]) -> T:
+        """What an earlier part reported."""
+        id = task_id(part, self.record.name)
+        outcome = (await get_outcomes(self.store, self.run.id, [id]))[id] or Outcome()
+        return TypeAdapter(kind).validate_python(outcome.details[subject])
+
+
+def telling(**subjects: Frozen) -> dict[str, Any]:
+    return {subject: model.model_dump(mode="json") for subject, model in subjects.items()}

@@ -1,0 +1,69 @@
+"""Merging a form onto a table, which may add columns and nothing else."""
+
+from services.export.engine import Engine
+from services.export.shapes import Shape
+from services.export.sources import Source
+from shared.definitions.studies import Merge
+from shared.exports.report import Account
+from shared.problems import Problem, did_you_mean
+from shared.runs.outcome import TaskFailed
+from shared.runs.states import Reason
+from shared.sql.quoting import ident, idents
+
+
+async def merge_form(
+    engine: Engine, target: Shape, form: Source, merge: Merge, account: Account, path: str
+) -> tuple[Shape, Account]:
+    """Gives the wider table, and what became of the form's rows."""
+
+    def refusal(why: str) -> TaskFailed:
+        message = f"the form {form.name} cannot be merged into {merge.into}: {why}"
+        return TaskFailed(Reason.CONTRACT, Problem(message, path))
+
+    key = [name.lower() for name in merge.key]
+    theirs = {column.name: column for column in target.sheet.columns}
+    for column in form.columns:
+        if column.name in key and column.name not in theirs:
+            raise refusal(f'that table has no "{column.name}".{did_you_mean(column.name, theirs)}')
+        if column.name in key and column.type is not theirs[column.name].type:
+            raise refusal(
+                f'"{column.name}" is {column.type} in the form, and {theirs[column.name].type} there'
+            )
+    added = [column for column in form.columns if column.name not in (*key, "visit_id")]
+    if taken := [column.name for column in added if column.name in theirs]:
+        raise refusal(
+            f"it would overwrite {', '.join(taken)}. Leave that out of `columns`, or append the form."
+        )
+
+    base, matched = ident(f"base.{form.name}"), ident(f"matched.{form.name}")
+    await engine.rows(f"create table {base} as {target.query}")
+    rank = (
+        f"rank() over (partition by {idents(key)} order by {ident(merge.latest.lower())} desc nulls last)"
+        if merge.latest
+        else "1"
+    )
+    await engine.rows(
+        f"create table {matched} as select *, {rank} = 1 as _chosen"
+        f" from {form.view} semi join {base} using ({idents(key)})"
+    )
+    rows, chosen = await engine.numbers(f"select count(*), count(*) filter (_chosen) from {matched}")
+    repeated = await engine.number(
+        f"select count(*) from (select 1 from {matched} where _chosen group by {idents(key)} having count(*) > 1)"
+    )
+    if repeated:
+        remedy = (
+            f"They tie on {merge.latest}."
+            if merge.latest
+            else "`latest: COLUMN` under `merge` takes the newest."
+        )
+        raise refusal(
+            f"it would multiply rows, because {repeated:,} of its keys ({', '.join(key)}) have more than one row."
+            f" {remedy} `append: true` keeps them all."
+        )
+    values = "".join(f", form.{ident(column.name)}" for column in added)
+    joined = f"{base} base left join (from {matched} where _chosen) form using ({idents(key)})"
+    query = f"select base.*{values} from {joined}"
+    return (
+        Shape(target.sheet.changed(columns=(*target.sheet.columns, *added)), query),
+        account.model_copy(update={"unmatched": account.kept - rows, "superseded": rows - chosen}),
+    )

@@ -1,0 +1,114 @@
+"""The files of a package. The same export always gives the same bytes, so a retry can finish what another began."""
+
+import csv
+import hashlib
+import json
+import zipfile
+from collections.abc import Sequence
+from datetime import date
+from functools import partial
+from pathlib import Path
+
+from services.export.engine import Engine, parquet
+from services.export.handover import Column, Sheet
+from services.export.waiting import blocking
+from shared.definitions.studies import Dates, Format, Privacy
+from shared.exports.tables import Type
+from shared.frozen import Frozen
+from shared.sql.quoting import ident
+
+MANIFEST, DICTIONARY, CHECKS = "manifest.json", "data_dictionary.csv", "checks.json"
+_ROW_GROUP = 100_000
+_FORMULA_STARTS = "-=+@\uff0d\uff1d\uff0b\uff20"  # and their full-width forms
+_FORMULA = rf"^[\t\r]|^\s*[{_FORMULA_STARTS}]"
+_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+
+
+class Listed(Frozen):
+    path: str
+    rows: int | None
+    """None for a file that is no table."""
+    bytes: int
+    sha256: str
+
+
+class Manifest(Frozen):
+    study: str
+    description: str
+    export: int
+    version: int
+    as_of: date
+    dates: Dates | None
+    format: Format
+    privacy: Privacy
+    privacy_applied: tuple[str, ...]
+    patients: int
+    files: tuple[Listed, ...]
+
+
+async def write_table(engine: Engine, sheet: Sheet, staged: Path, file: Path) -> None:
+    if file.suffix == ".parquet":
+        return await blocking(partial(_write_parquet, sheet, staged, file))
+    cells = ", ".join(f"{_cell(column)} as {ident(column.name)}" for column in sheet.columns)
+    await engine.write(f"select {cells} from {parquet(staged)}", file, "format csv, header true")
+
+
+def _cell(column: Column) -> str:
+    value = ident(column.name)
+    if column.type is Type.TIMESTAMPTZ:
+        return f"replace({value}::varchar, ' ', 'T') || case when isfinite({value}) then 'Z' else '' end"
+    if column.type not in (Type.TEXT, Type.ID):
+        return value
+    # The first test only spares most values the slower ones.
+    starts = ", ".join(str(ord(character)) for character in _FORMULA_STARTS + " \t\r\n\f")
+    return (
+        f"case when unicode({value}) in ({starts}) and regexp_matches({value}, '{_FORMULA}')"
+        f" and not regexp_full_match({value}, '{_NUMBER}') then '''' || {value} else {value} end"
+    )
+
+
+def _write_parquet(sheet: Sheet, staged: Path, file: Path) -> None:
+    """Where DuckDB ends a row group depends on its threads, so the groups are cut again here."""
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(staged) as source:
+        zoned = {column.name for column in sheet.columns if column.type is Type.TIMESTAMPTZ}
+        schema = pyarrow.schema(
+            (each.name, pyarrow.timestamp("us", "UTC") if each.name in zoned else each.type)
+            for each in source.schema_arrow
+        )
+        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+            for batch in source.iter_batches(_ROW_GROUP):
+                writer.write_batch(batch.cast(schema))
+
+
+def write_dictionary(sheets: Sequence[Sheet], privacy: Privacy, file: Path) -> None:
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream, lineterminator="\n")
+        writer.writerow(["table", "column", "type", "required", "key", "privacy", "description"])
+        for sheet in sheets:
+            for each in sheet.columns:
+                flags = [str(flag).lower() for flag in (each.required, each.name in sheet.key)]
+                writer.writerow(
+                    [sheet.name, each.name, each.type, *flags, _treatment(each, privacy), each.description]
+                )
+
+
+def _treatment(column: Column, privacy: Privacy) -> str:
+    if column.type is Type.ID and privacy is not Privacy.IDENTIFIED:
+        return "pseudonym"
+    return "shifted" if column.type.is_temporal and privacy is Privacy.DEIDENTIFIED else ""
+
+
+def write_json(document: object, file: Path) -> None:
+    file.write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def add_to_zip(archive: zipfile.ZipFile, file: Path, rows: int | None = None) -> Listed:
+    """A member that is opened by name has a fixed date, so the zip does not depend on the clock."""
+    digest = hashlib.sha256()
+    with file.open("rb") as source, archive.open(file.name, "w", force_zip64=True) as member:
+        while block := source.read(2**20):
+            digest.update(block)
+            member.write(block)
+    return Listed(path=file.name, rows=rows, bytes=file.stat().st_size, sha256=digest.hexdigest())

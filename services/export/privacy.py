@@ -1,0 +1,88 @@
+"""What each level of privacy does to ids, dates and ages, as DuckDB expressions."""
+
+import hmac
+import re
+from dataclasses import dataclass, field
+from datetime import date
+
+from services.export.handover import Column
+from shared.definitions.studies import Privacy
+from shared.exports.tables import Type
+
+OLDEST = 90
+LONGEST_SHIFT = 365
+_AGE = re.compile(r"(?!.*(day|week|month|hour|gest))(.*[_ ])?age([_ ].*)?")
+_BIRTH_YEAR = re.compile(r"birth_?year|year_?of_?birth|yob")
+# Shifting 9999-12-31 would tell everyone the patient's offset.
+_PLACEHOLDERS_FROM = "date '2200-01-01'"
+
+APPLIED = {
+    Privacy.DEIDENTIFIED: (
+        "Patient, visit and imaging ids are keyed pseudonyms, stable within this study and no other.",
+        f"All dates of a patient are moved back by one secret number of days, from 1 to {LONGEST_SHIFT}.",
+        f"Ages above {OLDEST - 1} are {OLDEST}: no date lies more than {OLDEST} years before the death or the export.",
+        "Text was searched for dates and source ids, and not for names or addresses.",
+    ),
+    Privacy.LIMITED: (
+        "Patient, visit and imaging ids are keyed pseudonyms, stable within this study and no other.",
+        "Dates and ages are real.",
+        "Text was searched for source ids, and not for names or addresses.",
+    ),
+    Privacy.IDENTIFIED: ("Ids, dates and ages are those of the source.",),
+}
+
+
+@dataclass(frozen=True)
+class Disguise:
+    privacy: Privacy
+    key: bytes = field(repr=False)
+    as_of: date
+
+    @property
+    def hides_ids(self) -> bool:
+        return self.privacy is not Privacy.IDENTIFIED
+
+    @property
+    def hides_dates(self) -> bool:
+        return self.privacy is Privacy.DEIDENTIFIED
+
+    def pseudonym(self, column: str, id: str) -> str:
+        """80 bits. The letter in front keeps a spreadsheet from reading 1234e567 as a number."""
+        if not self.hides_ids:
+            return id
+        letter = column[0].upper() if column[0].isascii() and column[0].isalpha() else "X"
+        return f"'{letter}' || left({self._hmac(f'id {column}', id)}, 20)"
+
+    def shift(self, patient: str) -> str:
+        """In days. Never 0, and never into the future."""
+        return f"(-1 - ('0x' || left({self._hmac('shift', patient)}, 12))::bigint % {LONGEST_SHIFT})::integer"
+
+    def earliest(self, death: str, shift: str) -> str:
+        """The birth date of someone aged 90. `as_of` is not shifted here: it is known, and would betray the shift."""
+        as_of = f"date '{self.as_of}'"
+        return f"(least({death} + {shift}, {as_of}) - interval {OLDEST} years)::date"
+
+    def value(self, column: Column, value: str, shift: str, earliest: str) -> str:
+        if not self.hides_dates:
+            return value
+        if column.type.is_temporal:
+            moved = f"{value} + {shift if column.type is Type.DATE else f'to_days({shift})'}"
+            return (
+                f"case when {value} >= {_PLACEHOLDERS_FROM} then {value}"
+                f" when {moved} < {earliest} then {earliest} else {moved} end"
+            )
+        if column.type not in (Type.INTEGER, Type.NUMBER, Type.TEXT):
+            return value
+        number = f"try_cast({value} as double)"
+        if _AGE.fullmatch(column.name):
+            return f"case when {number} >= {OLDEST} then '{OLDEST}' else {value} end"
+        if _BIRTH_YEAR.fullmatch(column.name):
+            year = f"year({earliest})" + "::varchar" * (column.type is Type.TEXT)
+            return f"case when {number} < year({earliest}) then {year} else {value} end"
+        return value
+
+    def _hmac(self, purpose: str, text: str) -> str:
+        """HMAC-SHA-256 in hex, which DuckDB has no function for, under a key of that purpose's own."""
+        key = hmac.digest(self.key, purpose.encode(), "sha256").ljust(64, b"\0")
+        inner, outer = (f"unhex('{bytes(byte ^ pad for byte in key).hex()}')" for pad in (0x36, 0x5C))
+        return f"sha256({outer} || unhex(sha256({inner} || encode({text}))))"

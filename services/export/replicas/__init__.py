@@ -1,0 +1,1 @@
+"""Read replicas: three providers behind one interface."""

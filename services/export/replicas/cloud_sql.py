@@ -1,0 +1,173 @@
+"""Read replicas in Cloud SQL, through its Admin API."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any
+from urllib.parse import urlsplit
+
+import grpc  # type: ignore[import-untyped]
+from google.api_core import exceptions
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.cloud import sqladmin_v1 as sql
+from google.cloud.sqladmin_v1.services.sql_instances_service import transports as instances
+from google.cloud.sqladmin_v1.services.sql_operations_service import transports as operations
+
+from services.export.waiting import blocking
+from shared.connections import Connection
+from shared.definitions.extracts import CloudSqlReplica
+from shared.problems import Refused
+from shared.runs.outcome import Transient
+from shared.storage.bucket import google_credentials
+
+LABEL = "nightrounds"
+_SECONDS = 60  # the client sets no time-out of its own
+_State = sql.DatabaseInstance.SqlInstanceState
+_BUSY = (exceptions.Conflict, exceptions.FailedPrecondition)
+_PASSING = (exceptions.ServerError, exceptions.TooManyRequests, exceptions.Cancelled, TransportError)
+# Replay waits for our one long read, for as long as the setting allows.
+_PATIENT_REPLAY = {"max_standby_streaming_delay": str(2**31 - 1), "hot_standby_feedback": "off"}
+
+
+@dataclass(frozen=True)
+class _Admin:
+    instances: Any
+    operations: Any
+
+
+class CloudSql:
+    def __init__(self, settings: CloudSqlReplica, primary: Connection, credentials: Any, label: str) -> None:
+        self._settings, self._primary, self._credentials, self._label = settings, primary, credentials, label
+
+    @classmethod
+    async def of(cls, settings: CloudSqlReplica, name: str, primary: Connection, label: str) -> "CloudSql":
+        credentials = await blocking(lambda: google_credentials(name, primary.options.get("credentials")))
+        return cls(settings, primary, credentials, label)
+
+    async def open(self, name: str) -> str:
+        async with self._admin() as admin:
+            for pause in _pauses():
+                found = await self._find(admin, name)
+                if found is None:
+                    await self._create(admin, name)
+                elif not self._is_ours(found):
+                    raise Refused(f"Cloud SQL has an instance {name} that is not this export's replica.")
+                elif found.state == _State.RUNNABLE:
+                    break
+                elif found.state in (_State.FAILED, _State.SUSPENDED):
+                    raise Refused(f"Cloud SQL could not create the replica: it is {found.state.name}.")
+                await asyncio.sleep(pause)
+        return _at_address(self._primary.dsn, found)
+
+    async def delete(self, name: str) -> None:
+        async with self._admin() as admin:
+            for pause in _pauses():
+                found = await self._find(admin, name)
+                if found is None or not self._is_ours(found):
+                    return
+                try:
+                    request = {"project": self._settings.project, "instance": name}
+                    await self._finish(admin, await admin.instances.delete(request, timeout=_SECONDS))
+                except (*_BUSY, exceptions.NotFound):
+                    await asyncio.sleep(pause)  # it is still being created, or someone else is deleting it
+
+    async def names(self) -> list[str]:
+        request = {"project": self._settings.project, "filter": f"settings.userLabels.{LABEL}:{self._label}"}
+        async with self._admin() as admin:
+            pages = await admin.instances.list(request, timeout=_SECONDS)
+            return [instance.name async for instance in pages if self._is_ours(instance)]
+
+    def _is_ours(self, instance: Any) -> bool:
+        """A replica that someone has promoted keeps its labels, and is no longer ours."""
+        found = instance.master_instance_name.rpartition(":")[2], instance.settings.user_labels.get(LABEL)
+        return found == (self._settings.instance, self._label)
+
+    async def _find(self, admin: _Admin, name: str) -> Any:
+        try:
+            return await admin.instances.get(
+                {"project": self._settings.project, "instance": name}, timeout=_SECONDS
+            )
+        except exceptions.NotFound:
+            return None
+
+    async def _create(self, admin: _Admin, name: str) -> None:
+        primary = await self._find(admin, self._settings.instance)
+        if primary is None:
+            raise Refused(f"Cloud SQL has no instance {self._settings.instance} in {self._settings.project}.")
+        flags = {flag.name: flag.value for flag in primary.settings.database_flags} | _PATIENT_REPLAY
+        region = self._settings.region or primary.region
+        replica = sql.DatabaseInstance(
+            name=name,
+            master_instance_name=primary.name,
+            database_version=primary.database_version,
+            region=region,
+            settings=sql.Settings(
+                tier=self._settings.tier or primary.settings.tier,
+                edition=primary.settings.edition,
+                ip_configuration=primary.settings.ip_configuration,
+                user_labels={LABEL: self._label},
+                database_flags=[sql.DatabaseFlags(name=flag, value=value) for flag, value in flags.items()],
+                deletion_protection_enabled=False,
+            ),
+        )
+        try:
+            request = {"project": self._settings.project, "body": replica}
+            await self._finish(admin, await admin.instances.insert(request, timeout=_SECONDS))
+        except exceptions.Conflict:
+            pass  # the primary is busy with another operation, or an earlier attempt's request has arrived
+
+    async def _finish(self, admin: _Admin, operation: Any) -> None:
+        pauses = _pauses()
+        while operation.status != sql.Operation.SqlOperationStatus.DONE:
+            await asyncio.sleep(next(pauses))
+            request = {"project": self._settings.project, "operation": operation.name}
+            operation = await admin.operations.get(request, timeout=_SECONDS)
+        if errors := operation.error.errors:  # there is no failed status
+            raise Refused(f"Cloud SQL's operation failed: {errors[0].code}. {errors[0].message}".strip())
+
+    @asynccontextmanager
+    async def _admin(self) -> AsyncIterator[_Admin]:
+        async with self._channel() as channel:
+            with _explaining():
+                yield _Admin(
+                    sql.SqlInstancesServiceAsyncClient(
+                        transport=instances.SqlInstancesServiceGrpcAsyncIOTransport(channel=channel)
+                    ),
+                    sql.SqlOperationsServiceAsyncClient(
+                        transport=operations.SqlOperationsServiceGrpcAsyncIOTransport(channel=channel)
+                    ),
+                )
+
+    def _channel(self) -> Any:
+        endpoint = urlsplit(self._primary.options.get("endpoint", "https://sqladmin.googleapis.com"))
+        if endpoint.scheme == "http":
+            return grpc.aio.insecure_channel(endpoint.netloc, [("grpc.enable_http_proxy", 0)])
+        transport = instances.SqlInstancesServiceGrpcAsyncIOTransport
+        return transport.create_channel(endpoint.netloc, credentials=self._credentials)
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except _PASSING as error:
+        raise Transient(f"Cloud SQL did not answer ({type(error).__name__}).") from None
+    except (exceptions.GoogleAPICallError, GoogleAuthError) as error:
+        raise Refused(f"Cloud SQL refused: {error}") from None
+
+
+def _pauses() -> Iterator[float]:
+    """Creating a replica takes minutes, and the API has a quota."""
+    return chain((0.05 * 1.5**turn for turn in range(13)), repeat(10))
+
+
+def _at_address(dsn: str, instance: Any) -> str:
+    addresses = {each.type_: each.ip_address for each in instance.ip_addresses}
+    address = addresses.get(sql.SqlIpAddressType.PRIVATE) or addresses.get(sql.SqlIpAddressType.PRIMARY)
+    if address is None:
+        raise Refused(f"The replica {instance.name} has neither a private nor a public address.")
+    parts = urlsplit(dsn)
+    login, at, _ = parts.netloc.rpartition("@")
+    return parts._replace(netloc=f"{login}{at}{address}:{parts.port or 5432}").geturl()

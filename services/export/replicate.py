@@ -1,0 +1,40 @@
+"""Part 1: a replica with no lag."""
+
+from sqlalchemy.dialects.postgresql import insert
+
+from services.export.handover import Replicated
+from services.export.job import ExportJob, telling
+from services.export.replicas.base import wait_for_no_lag, wal_position
+from shared.control.exports import replicas
+from shared.definitions.extracts import StandingReplica
+from shared.exports.plan import reads_of
+from shared.runs.outcome import Outcome
+
+
+async def replicate(job: ExportJob) -> Outcome:
+    extract = job.record.extract
+    # A replica may take an hour, so a connection that is missing is found first.
+    for connection in (job.record.study.recipient, extract.staging):
+        await job.site.storage(connection)
+    if not reads_of(job.record).needs_replica:
+        message = "The warehouse holds every table, so no replica was made."
+        return Outcome(message=message, details=telling(replicated=Replicated()))
+    replica = await open_replica(job)
+    position = await wal_position(job.site.postgres(extract.connection).dsn)
+    await wait_for_no_lag(replica, position)
+    return Outcome(details=telling(replicated=Replicated(position=position)))
+
+
+async def open_replica(job: ExportJob) -> str:
+    extract = job.record.extract
+    provider = await job.site.provider(extract.replica, extract.connection)
+    if not isinstance(extract.replica, StandingReplica):
+        row = insert(replicas).values(
+            name=job.name,
+            run=job.run.id,
+            pipeline=job.run.pipeline,
+            connection=extract.connection,
+            settings=extract.replica.model_dump(),
+        )
+        await job.store.execute(row.on_conflict_do_update(index_elements=["name"], set_={"deleted_at": None}))
+    return await provider.open(job.name)

@@ -1,0 +1,104 @@
+"""The tables of a package, each as a query over its source."""
+
+from dataclasses import dataclass
+
+from services.export.handover import Column, Sheet
+from services.export.privacy import OLDEST, Disguise
+from services.export.sources import Source
+from shared.exports.tables import Type
+from shared.sql.quoting import ident, idents
+
+
+@dataclass(frozen=True)
+class Shape:
+    sheet: Sheet
+    query: str
+
+
+def shapes_of(source: Source, disguise: Disguise) -> list[Shape]:
+    """Of a research table."""
+    if source.name == "person":
+        return [_person(source, disguise)]
+    return _imaging(source) if source.name == "imaging" else [_mentions(source)]
+
+
+def appended(source: Source) -> Shape:
+    return Shape(Sheet(name=source.name, source=source.name, columns=source.columns), f"from {source.view}")
+
+
+def _person(source: Source, disguise: Disguise) -> Shape:
+    sheet = Sheet(name="person", source="person", columns=source.columns, key=("person_id",))
+    if not disguise.hides_dates or "birth_date" not in sheet.names:
+        return Shape(sheet, f"from {source.view}")
+    meaning = f"True for someone aged {OLDEST} or more, whose birth_date is set to make them {OLDEST}."
+    flag = Column(name="age_capped", type=Type.BOOLEAN, description=meaning, computed=True)
+    return Shape(
+        sheet.changed(columns=(*source.columns, flag)),
+        f"select person.*, person.birth_date <= people.earliest as age_capped from {source.view} person"
+        " left join people on people.pseudonym = person.person_id",
+    )
+
+
+def _mentions(source: Source) -> Shape:
+    """Only the date and the description may differ within a record, so no dose or value is lost."""
+    when = next(column for column in source.columns if column.name == "date")
+    kept = [column for column in source.columns if column is not when]
+    same = [column.name for column in kept if column.name != "description"]
+    # Without a visit, nothing says that two dates are one occasion. Each measurement is its own.
+    occasion = '"date"' if source.name == "measurement" else 'case when visit_id is null then "date" end'
+    values = [
+        f"min({ident(each.name)}) as {ident(each.name)}" if each.name not in same else ident(each.name)
+        for each in kept
+    ]
+    columns = (
+        *kept,
+        _count("mention_count", "How many rows of the source this record stands for."),
+        Column(name="first_date", type=when.type, description="Of the first mention."),
+        Column(name="last_date", type=when.type, description="Of the last mention."),
+    )
+    key = (*same[:2], "first_date", *same[2:])
+    return Shape(
+        Sheet(name=source.name, source=source.name, columns=columns, key=key, weight="mention_count"),
+        f'select {", ".join(values)}, count(*) as mention_count, min("date") as first_date, max("date") as last_date'
+        f" from {source.view} group by {idents(same)}, {occasion}",
+    )
+
+
+def _imaging(source: Source) -> list[Shape]:
+    """The source may have a row for each series, or for each image."""
+    instances = _count("instance_count", "How many rows of the source it stands for.")
+    values = ['min("date") as "date"' if each.name == "date" else ident(each.name) for each in source.columns]
+    series = Sheet(
+        name="imaging_series",
+        source="imaging",
+        columns=(*source.columns, instances),
+        key=("person_id", "study_id", "series_id"),
+        weight="instance_count",
+    )
+    every = "string_agg(distinct {0}::varchar, '; ' order by {0}::varchar)"
+    summaries = {"person_id": "{0}", "visit_id": "min({0})", "study_id": "{0}", "accession_id": "min({0})"}
+    summaries |= {"date": "min({0})", "modality": every, "body_site": every}
+    shared = [
+        each.model_copy(update={"type": Type.TEXT}) if summaries[each.name] is every else each
+        for each in source.columns
+        if each.name in summaries
+    ]
+    summarised = [f"{summaries[each.name].format(ident(each.name))} as {ident(each.name)}" for each in shared]
+    study = Sheet(
+        name="imaging_study",
+        source="imaging",
+        columns=(*shared, _count("series_count", "How many series it has."), instances),
+        key=("study_id",),
+        weight="instance_count",
+    )
+    counts = "count(distinct series_id) as series_count, count(*) as instance_count"
+    return [
+        Shape(study, f"select {', '.join(summarised)}, {counts} from {source.view} group by all"),
+        Shape(
+            series, f"select {', '.join(values)}, count(*) as instance_count from {source.view} group by all"
+        ),
+    ]
+
+
+def _count(name: str, description: str) -> Column:
+    return Column(name=name, type=Type.INTEGER, description=description, required=True, computed=True)

@@ -1,0 +1,87 @@
+"""This deployment as exports see it: its label, its folders and its connections."""
+
+import importlib
+import shutil
+import signal
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+from services.export.replicas.base import Provider
+from services.export.replicas.local import LocalStandbys
+from services.export.replicas.standing import StandingStandby
+from services.export.waiting import blocking
+from shared.connections import Connection, find_connection
+from shared.control.exports import key_for
+from shared.definitions.extracts import LocalReplica, Replica, StandingReplica
+from shared.problems import Refused
+from shared.servers.daemons import Daemon, stop_all
+from shared.storage.base import Storage
+from shared.storage.folder import FolderStorage
+from shared.storage.opening import open_storage
+from shared.worker.deployment import Deployment
+
+
+@dataclass(frozen=True)
+class Site:
+    deployment: Deployment
+    label: str
+    """Random, so that deployments which share a cloud project or a bucket leave each other's things alone."""
+
+    @classmethod
+    async def of(cls, deployment: Deployment) -> "Site":
+        return cls(deployment, (await key_for(deployment.store, "label"))[:4].hex())
+
+    @property
+    def prefix(self) -> str:
+        """With a run's build after it, this names the run's replica and its folders."""
+        return f"nightrounds-{self.label}-"
+
+    def folder(self, purpose: str) -> Path:
+        """On this machine, and private."""
+        top = self.deployment.settings.home / "exports"
+        for folder in (top, top / purpose):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return top / purpose
+
+    def connection(self, name: str) -> Connection:
+        return find_connection(self.deployment.settings.connections_file, name)
+
+    def postgres(self, name: str) -> Connection:
+        if (connection := self.connection(name)).scheme != "postgresql":
+            raise Refused(f'The connection "{name}" is not PostgreSQL, as the source of an export must be.')
+        return connection
+
+    async def storage(self, name: str | None) -> Storage:
+        """None is the staging folder of an extract that names none."""
+        if name is None:
+            return FolderStorage("staging", self.folder("staging"))
+        return await blocking(partial(open_storage, name, self.connection(name)))
+
+    def local_standbys(self, primary: str = "") -> LocalStandbys:
+        return LocalStandbys(self.folder("replicas"), self.prefix, primary)
+
+    async def provider(self, settings: Replica, primary: str) -> Provider:
+        if isinstance(settings, StandingReplica):
+            return StandingStandby(self.postgres(settings.connection).dsn)
+        if isinstance(settings, LocalReplica):
+            return self.local_standbys(self.postgres(primary).dsn)
+        await import_for_google("services.export.replicas.cloud_sql", "Cloud SQL")
+        from services.export.replicas.cloud_sql import CloudSql
+
+        return await CloudSql.of(settings, primary, self.postgres(primary), self.label)
+
+
+async def import_for_google(module: str, service: str) -> ModuleType:
+    """Off the event loop, since it takes seconds."""
+    try:
+        return await blocking(partial(importlib.import_module, module))
+    except ModuleNotFoundError:
+        raise Refused(f"{service} needs Nightrounds installed with its `gcp` extra.") from None
+
+
+def remove_scratch(folder: Path) -> None:
+    """With any program that a dead worker left running in it."""
+    stop_all([Daemon(record.stem, record.parent) for record in folder.rglob("*.pid")], signal.SIGKILL)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,156 @@
+"""Streams a cohort's rows from one snapshot of a PostgreSQL database into CSV files."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import asyncpg
+
+from services.export.replicas.base import log_in, refuse_a_primary
+from services.export.waiting import blocking
+from shared.definitions.extracts import SourceTable
+from shared.faults import first_cause, is_transient
+from shared.problems import did_you_mean
+from shared.runs.outcome import TaskFailed
+from shared.runs.states import Reason
+from shared.sql.quoting import ident, literal
+from shared.warehouse.errors import while_preparing, while_running, whole_text
+
+_BEGIN = "begin isolation level repeatable read read only"
+_AT_ONCE = 4
+_BUFFER = 2**22
+_COLUMNS = """
+    select attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), greatest(atttypmod, typtypmod))
+    from pg_attribute join pg_type on pg_type.oid = atttypid
+    where attrelid = $1::text::regclass and attnum > 0 and not attisdropped order by attnum
+"""
+_TYPES = {
+    **dict.fromkeys(("smallint", "integer", "bigint"), "BIGINT"),
+    **dict.fromkeys(("real", "double precision", "numeric"), "DOUBLE"),
+    "boolean": "BOOLEAN",
+    "date": "DATE",
+    "timestamp without time zone": "TIMESTAMP",
+    "timestamp with time zone": "TIMESTAMPTZ",
+}
+# Comparing a key in its own type keeps its index useful. An id of another shape is in no such column.
+_KEY_SHAPES = {
+    **dict.fromkeys(("smallint", "integer", "bigint"), ("bigint", r"0|-?[1-9][0-9]{0,17}")),
+    "uuid": ("uuid", r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
+}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    holder: "asyncpg.Connection"
+    dsn: str
+    zone: str
+    id: str
+    slots: asyncio.Semaphore
+    is_replica: bool
+
+    async def copy(
+        self, relation: str, table: SourceTable, cohort: Sequence[str], file: Path
+    ) -> tuple[int, dict[str, str]]:
+        """Gives the number of rows, and each column's type in DuckDB."""
+        async with self.slots, _reader(self.dsn, self.zone, self.is_replica) as reader:
+            await reader.execute(f"{_BEGIN}; set transaction snapshot {literal(self.id)}")
+            found = {name: kind for name, kind in await reader.fetch(_COLUMNS, relation)}
+            _check_columns(relation, table, found)
+            kinds = {name: kind for name, kind in found.items() if name not in table.exclude}
+            # As text, char(n) loses its padding.
+            chosen = [ident(name) + "::text" * kind.startswith("character(") for name, kind in kinds.items()]
+            query = f"select {', '.join(chosen)} from {relation}"
+            if table.patient_key:
+                query += " where " + _in_cohort(table.patient_key, found[table.patient_key], cohort)
+            rows = await _copy_to(reader, query, file)
+        texts = {*table.as_text, *(name for name in [table.patient_key] if found.get(name) == "numeric")}
+        return rows, {name: "VARCHAR" if name in texts else duckdb_type(kind) for name, kind in kinds.items()}
+
+
+@asynccontextmanager
+async def open_snapshot(
+    dsn: str, relations: Collection[str], zone: str, *, is_replica: bool
+) -> AsyncIterator[Snapshot]:
+    what = "the replica" if is_replica else "the warehouse"
+    try:
+        async with _reader(dsn, zone, is_replica) as holder:
+            await holder.execute(_BEGIN)
+            # Before the snapshot is taken: a snapshot is no protection against TRUNCATE.
+            for relation in relations:
+                await _lock(holder, relation, what)
+            id = await holder.fetchval("select pg_export_snapshot()")
+            yield Snapshot(holder, dsn, zone, id, asyncio.Semaphore(_AT_ONCE), is_replica)
+    except Exception as raised:
+        error = first_cause(raised)
+        if not isinstance(error, asyncpg.PostgresError) or is_transient(error):
+            raise
+        message = f"Reading {what} failed: {while_running(error)}"
+        raise TaskFailed(Reason.BAD_SOURCE, message, private=whole_text(error)) from None
+
+
+@asynccontextmanager
+async def _reader(dsn: str, zone: str, is_replica: bool) -> AsyncIterator["asyncpg.Connection"]:
+    session = {"timezone": zone, "extra_float_digits": "1", "default_transaction_read_only": "on"}
+    session |= {"statement_timeout": "0", "idle_in_transaction_session_timeout": "0", "jit": "off"}
+    async with log_in(dsn, "the replica" if is_replica else "the warehouse", **session) as connection:
+        if is_replica:
+            await refuse_a_primary(connection)
+        yield connection
+
+
+async def _lock(holder: "asyncpg.Connection", relation: str, what: str) -> None:
+    try:
+        await holder.execute(
+            f"savepoint locking; lock table {relation} in access share mode; release locking"
+        )
+    except asyncpg.WrongObjectTypeError:
+        await holder.execute("rollback to locking; release locking")  # a materialized view takes no LOCK
+    except (asyncpg.SyntaxOrAccessError, asyncpg.InvalidSchemaNameError) as error:
+        raise TaskFailed(Reason.BAD_SOURCE, f"On {what}, {while_preparing(error)}") from None
+
+
+def _check_columns(relation: str, table: SourceTable, found: Collection[str]) -> None:
+    # A misspelt name under `exclude` would let the column out, so every name must be there.
+    for name in (table.patient_key, table.visit_key, table.date_column, *table.exclude, *table.as_text):
+        if name is not None and name not in found:
+            raise TaskFailed(
+                Reason.BAD_SOURCE, f'{relation} has no column "{name}".{did_you_mean(name, found)}'
+            )
+
+
+def _in_cohort(column: str, kind: str, cohort: Sequence[str]) -> str:
+    """A standby has no temporary tables. PostgreSQL hashes a constant array, so a long one is quick."""
+    if kind in _KEY_SHAPES:
+        kind, shape = _KEY_SHAPES[kind]
+        key, cohort = ident(column), list(filter(re.compile(shape).fullmatch, cohort))
+    else:
+        key, kind = f"{ident(column)}::text", "text"
+    elements = ",".join('"' + id.replace("\\", "\\\\").replace('"', '\\"') + '"' for id in cohort)
+    return f"{key} = any({literal('{' + elements + '}')}::{kind}[])"
+
+
+async def _copy_to(reader: "asyncpg.Connection", query: str, file: Path) -> int:
+    buffer = bytearray()
+    with await blocking(lambda: file.open("wb")) as target:
+
+        async def write(chunk: bytes, at_least: int = _BUFFER) -> None:
+            buffer.extend(chunk)
+            if len(buffer) >= at_least:
+                await blocking(partial(target.write, buffer))
+                buffer.clear()
+
+        status = await reader.copy_from_query(query, output=write, format="csv")
+        await write(b"", 0)
+    return int(status.split()[-1])
+
+
+def duckdb_type(kind: str) -> str:
+    """Whatever DuckDB has no equal of is read as text."""
+    if sized := re.fullmatch(r"numeric\((\d+),(\d+)\)", kind):
+        precision, scale = map(int, sized.groups())
+        return f"DECIMAL({precision},{scale})" if scale <= precision <= 38 else "DOUBLE"
+    return _TYPES.get(re.sub(r"\(.*\)", "", kind), "VARCHAR")

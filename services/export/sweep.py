@@ -1,0 +1,79 @@
+"""Deletes what carries this deployment's label and belongs to no export in flight, and nothing else."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from functools import partial
+
+import structlog
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, select
+
+from services.export.replicas.base import Provider
+from services.export.site import Site, remove_scratch
+from services.export.teardown import delete_replica
+from services.export.waiting import blocking
+from shared.control.exports import replicas, staging_places
+from shared.control.tables import runs
+from shared.definitions.extracts import Replica
+from shared.problems import Refused
+from shared.runs.outcome import Transient
+from shared.worker.deployment import Deployment
+
+log = structlog.get_logger()
+
+
+async def sweep(deployment: Deployment) -> None:
+    """Looks on this machine, and wherever an export has ever put anything."""
+    site, store = await Site.of(deployment), deployment.store
+    in_cloud = select(replicas.c.connection, replicas.c.settings).where(
+        replicas.c.settings["provider"].astext != "local"
+    )
+    chores = [_sweep_machine(site), _sweep_staging(site, None)]
+    chores += [_sweep_cloud(site, *place) for place in await store.execute(in_cloud.distinct())]
+    chores += [_sweep_staging(site, name) for name in (await store.execute(select(staging_places))).scalars()]
+    for result in await asyncio.gather(*chores, return_exceptions=True):
+        if isinstance(result, Refused | Transient):
+            log.warning("could not sweep a place", why=str(result))
+        elif isinstance(result, BaseException):
+            log.error("could not sweep a place", exc_info=result)
+
+
+async def _orphans(site: Site, names: Iterable[str]) -> list[str]:
+    """The names are listed before the runs are read, so an export that starts meanwhile is safe."""
+    ours = {name for name in names if re.fullmatch(rf"{site.prefix}[0-9a-f]{{12}}", name)}
+    if not ours:
+        return []
+    in_flight = await site.deployment.store.execute(select(runs.c.build).where(runs.c.finished_at.is_(None)))
+    return sorted(ours - {site.prefix + build for build in in_flight.scalars()})
+
+
+async def _sweep_machine(site: Site) -> None:
+    scratch = site.folder("scratch")
+    for name in await _orphans(site, (folder.name for folder in scratch.iterdir())):
+        await blocking(partial(remove_scratch, scratch / name))
+    await _sweep_replicas(site, site.local_standbys(), replicas.c.settings["provider"].astext == "local")
+
+
+async def _sweep_cloud(site: Site, primary: str, settings: object) -> None:
+    provider = await site.provider(TypeAdapter(Replica).validate_python(settings), primary)
+    await _sweep_replicas(
+        site, provider, (replicas.c.connection == primary) & (replicas.c.settings == settings)
+    )
+
+
+async def _sweep_replicas(site: Site, provider: Provider, of_this_provider: ColumnElement[bool]) -> None:
+    store = site.deployment.store
+    thought_alive = select(replicas.c.name).where(replicas.c.deleted_at.is_(None), of_this_provider)
+    names = [*await provider.names(), *(await store.execute(thought_alive)).scalars()]
+    for name in await _orphans(site, names):
+        await delete_replica(store, provider, name)
+        log.info("deleted an orphaned replica", replica=name)
+
+
+async def _sweep_staging(site: Site, connection: str | None) -> None:
+    storage = await site.storage(connection)
+    folders = {entry.path.partition("/")[0] for entry in await blocking(storage.list)}
+    for name in await _orphans(site, folders):
+        await blocking(partial(storage.delete_folder, name))
+        log.info("deleted orphaned staged files", folder=name)

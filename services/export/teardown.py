@@ -1,0 +1,68 @@
+"""Part 6: nothing of an export outlives it but its package."""
+
+import asyncio
+from functools import partial
+
+from sqlalchemy import func, select, update
+
+from services.export.deliver import folder_of
+from services.export.job import ExportJob
+from services.export.package import MANIFEST
+from services.export.replicas.base import Provider
+from services.export.site import remove_scratch
+from services.export.waiting import blocking
+from shared.control.exports import get_export, replicas
+from shared.control.store import Store
+from shared.problems import Refused
+from shared.runs.outcome import Outcome, Transient
+from shared.storage.base import Storage
+
+
+async def teardown(job: ExportJob) -> Outcome:
+    await clean_up(job)
+    return Outcome()
+
+
+async def clean_up(job: ExportJob) -> None:
+    """Each step is tried, whatever becomes of the others."""
+    export = await get_export(job.store, job.run.id)
+    begun = {task.stage for task in export.tasks if task.attempts}
+    steps = [_delete_replica(job), blocking(partial(remove_scratch, job.scratch.parent))]
+    if "export_extract" in begun:
+        steps.append(_delete_staged(job))
+    if "export_deliver" in begun and export.key is None:
+        steps.append(_withdraw(job))
+    for result in await asyncio.gather(*steps, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+
+
+async def delete_replica(store: Store, provider: Provider, name: str) -> None:
+    await provider.delete(name)
+    alive = update(replicas).where(replicas.c.name == name, replicas.c.deleted_at.is_(None))
+    await store.execute(alive.values(deleted_at=func.now()))
+
+
+async def _delete_replica(job: ExportJob) -> None:
+    if (await job.store.execute(select(replicas.c.name).where(replicas.c.name == job.name))).first():
+        provider = await job.site.provider(job.record.extract.replica, job.record.extract.connection)
+        await delete_replica(job.store, provider, job.name)
+
+
+async def _delete_staged(job: ExportJob) -> None:
+    await _delete_folder(await job.site.storage(job.record.extract.staging), job.name)
+
+
+async def _withdraw(job: ExportJob) -> None:
+    """A delivery that never finished. The manifest goes first, so what is left never looks whole."""
+    recipient = await job.site.storage(job.record.study.recipient)
+    await blocking(partial(recipient.delete, f"{folder_of(job)}/{job.record.name}/{MANIFEST}"))
+    await _delete_folder(recipient, folder_of(job))
+
+
+async def _delete_folder(storage: Storage, folder: str) -> None:
+    try:
+        await blocking(partial(storage.delete_folder, folder))
+    except Refused as refused:
+        # A worker that is still unwinding may be writing or deleting in it, so it is worth another attempt.
+        raise Transient(str(refused)) from None
