@@ -24,6 +24,9 @@ _SESSION = {
     "application_name": APPLICATION,
     # Without this, the query of a worker that was killed runs on.
     "client_connection_check_interval": "1s",
+    # A machine that vanishes closes nothing. The system's default notices after two hours.
+    "tcp_keepalives_idle": "60",
+    "tcp_keepalives_interval": "10",
     "standard_conforming_strings": "on",
     "datestyle": "ISO, MDY",
 }
@@ -81,6 +84,10 @@ class Warehouse:
         finally:
             await self.builders.release(connection)
 
+    @property
+    def is_in_use(self) -> bool:
+        return any(pool.get_size() > pool.get_idle_size() for pool in (self.owners, self.builders))
+
     async def close(self) -> None:
         self.owners.terminate()
         self.builders.terminate()
@@ -107,6 +114,11 @@ class Warehouses:
                 await self._set_up(dsn, pipeline)
                 warehouse.locked_out = False
             return warehouse
+
+    def in_use(self) -> set[str]:
+        """The DSN of each warehouse that this process has work in, or is setting up."""
+        working = {dsn for (dsn, _), warehouse in self._open.items() if warehouse.is_in_use}
+        return working | {dsn for dsn, opening in self._opening.items() if opening.locked()}
 
     async def _set_up(self, dsn: str, pipeline: PipelineSettings) -> Roles:
         try:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 import structlog
+from sqlalchemy import text
 
 from shared.control.migrate import migrate
 from shared.control.outbox import Relay
@@ -14,8 +15,9 @@ from shared.control.revisions import Pipelines
 from shared.control.store import Store
 from shared.events.broker import Broker
 from shared.faults import is_transient
+from shared.locks import EVICT_SILENT_HOLDERS
 from shared.settings import Settings
-from shared.warehouse.database import Warehouses
+from shared.warehouse.database import Warehouses, connect
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -37,8 +39,11 @@ class Deployment:
         while not self.stop.is_set():
             try:
                 await chore()
-            except Exception:
-                log.exception("a periodic chore failed")
+            except Exception as error:
+                if is_transient(error):
+                    log.warning("a periodic chore waits for a server", error=type(error).__name__)
+                else:
+                    log.exception("a periodic chore failed")
             await wait_for_event(self.stop, seconds)
 
 
@@ -47,14 +52,37 @@ async def open_deployment(settings: Settings, service: str) -> AsyncIterator[Dep
     store, broker = Store(settings.require("database_url")), Broker(settings.require("amqp_url"), service)
     relay, warehouses = Relay(store, broker), Warehouses(settings)
     store.announce = relay.announce
+    evicting = asyncio.create_task(_keep_evicting(store, warehouses, settings.lease_seconds))
     try:
         await persist(lambda: migrate(store))
         yield Deployment(settings, store, broker, relay, Pipelines(store), warehouses)
     finally:
+        evicting.cancel()
         await relay.flush()
         await broker.close()
         await warehouses.close()
         await store.close()
+
+
+async def _keep_evicting(store: Store, warehouses: Warehouses, lease: float) -> None:
+    """Wherever this process could be waiting for a lock, it sees that the holder is not a frozen one."""
+    statement = EVICT_SILENT_HOLDERS.format(seconds=lease)
+
+    async def evict(warehouse: str | None) -> None:
+        # A server that cannot be reached is reported by the work that needs it.
+        with suppress(Exception):
+            async with asyncio.timeout(lease):
+                if warehouse is None:
+                    ended = len((await store.execute(text(statement))).all())
+                else:
+                    async with connect(warehouse) as connection:
+                        ended = len(await connection.fetch(statement))
+            if ended:
+                log.warning("ended silent sessions that held locks", sessions=ended)
+
+    while True:
+        await asyncio.sleep(lease / 3)
+        await asyncio.gather(*map(evict, [None, *warehouses.in_use()]))
 
 
 async def persist(action: Callable[[], Awaitable[T]]) -> T:
