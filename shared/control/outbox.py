@@ -9,7 +9,7 @@ from sqlalchemy import delete, func, select
 
 from shared.control.store import Store, StoredEvent
 from shared.control.tables import events, outbox
-from shared.events.broker import Broker
+from shared.events.broker import Broker, BrokerUnavailable
 
 log = structlog.get_logger()
 _BATCH = 500
@@ -49,13 +49,20 @@ class Relay:
             for start in range(0, len(stored), _BATCH):
                 batch = stored[start : start + _BATCH]
                 await self._broker.open()
-                await asyncio.gather(
-                    *(self._broker.publish(each.routing_key, each.body.encode()) for each in batch)
-                )
-                self._confirmed += [each.id for each in batch]
+                # One that a subscriber's full queue refuses must not hold back, or repeat, the others.
+                if unsent := (await asyncio.gather(*map(self._publish, batch))).count(False):
+                    log.warning("events wait in the outbox", events=unsent)
             await self._forget_confirmed()
         except Exception as error:
             log.warning("events wait in the outbox", error=type(error).__name__)
+
+    async def _publish(self, event: StoredEvent) -> bool:
+        try:
+            await self._broker.publish(event.routing_key, event.body.encode())
+        except BrokerUnavailable:
+            return False
+        self._confirmed.append(event.id)
+        return True
 
     async def _forget_confirmed(self) -> None:
         if self._forgetting.locked():

@@ -1,8 +1,8 @@
 """One connection to RabbitMQ, made again whenever it is lost."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 
 import aio_pika
 import structlog
@@ -11,15 +11,37 @@ from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
 
 from shared.events.models import CONTENT_TYPE, Event, parse_event
 from shared.events.topology import Queue, declare, declare_all
+from shared.faults import is_transient
 
 log = structlog.get_logger()
-BROKER_FAULTS = (AMQPError, ChannelInvalidStateError, OSError, RuntimeError)
 Handler = Callable[[Event], Awaitable[None]]
 _PATIENCE = 10
+# The broker takes a frozen consumer's messages back after two or three of these.
+_HEARTBEAT_SECONDS = 15
 
 
 class NotNow(Exception):
     """Raised by a handler that is stopping, to leave the message for another consumer."""
+
+
+class BrokerUnavailable(ConnectionError):
+    """Its text is the name of what the client library raised."""
+
+
+@asynccontextmanager
+async def _calling(seconds: float = _PATIENCE) -> AsyncIterator[None]:
+    """Bounds calls to the broker, and gives their many ways of failing one name."""
+    task = asyncio.current_task()
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except (AMQPError, ChannelInvalidStateError, OSError, RuntimeError, asyncio.CancelledError) as error:
+        # aiormq cancels the calls of a channel that closes, and may report our own cancelling as a fault.
+        if task and task.cancelling():
+            raise asyncio.CancelledError from error
+        raise BrokerUnavailable(
+            str(error) if isinstance(error, BrokerUnavailable) else type(error).__name__
+        ) from error
 
 
 class Broker:
@@ -38,14 +60,16 @@ class Broker:
         return self._channel is not None and not self._channel.is_closed
 
     async def open(self) -> tuple[AbstractConnection, AbstractExchange]:
-        async with self._opening:
+        async with _calling(_PATIENCE * 3), self._opening:
             if not (self._connection and self._exchange and self.is_connected):
                 await self._disconnect()
-                async with asyncio.timeout(_PATIENCE * 3):
-                    properties = {"connection_name": f"nightrounds {self._name}"}
-                    self._connection = await aio_pika.connect(self._url, client_properties=dict(properties))
-                    self._channel = await self._connection.channel()
-                    self._exchange = await declare_all(self._channel)
+                self._connection = await aio_pika.connect(
+                    self._url,
+                    heartbeat=_HEARTBEAT_SECONDS,
+                    client_properties={"connection_name": f"nightrounds {self._name}"},
+                )
+                self._channel = await self._connection.channel()
+                self._exchange = await declare_all(self._channel)
             return self._connection, self._exchange
 
     async def publish(self, routing_key: str, body: bytes) -> None:
@@ -54,13 +78,14 @@ class Broker:
         message = aio_pika.Message(
             body, content_type=CONTENT_TYPE, delivery_mode=aio_pika.DeliveryMode.PERSISTENT
         )
-        # Not mandatory: most events are there for whoever may subscribe, and nobody has to.
-        await exchange.publish(message, routing_key, mandatory=False, timeout=_PATIENCE)
+        async with _calling():
+            # Not mandatory: most events are there for whoever may subscribe, and nobody has to.
+            await exchange.publish(message, routing_key, mandatory=False)
 
     async def waiting(self, queue: Queue) -> int:
         """How many messages no consumer has taken. A queue that was deleted is made again."""
         connection, _ = await self.open()
-        async with asyncio.timeout(_PATIENCE), connection.channel() as channel:
+        async with _calling(), connection.channel() as channel:
             return (await declare(channel, queue)).declaration_result.message_count or 0
 
     async def consume(self, queue: Queue, handle: Handler, *, prefetch: int, stop: asyncio.Event) -> None:
@@ -69,8 +94,8 @@ class Broker:
         while not stop.is_set():
             try:
                 await self._consume_until_lost(queue, handle, prefetch, stop)
-            except BROKER_FAULTS as error:
-                log.warning("broker unavailable", queue=queue.name, error=type(error).__name__)
+            except BrokerUnavailable as error:
+                log.warning("broker unavailable", queue=queue.name, error=str(error))
                 await asyncio.sleep(1)
             finally:
                 self.consumers[queue] = False
@@ -87,12 +112,13 @@ class Broker:
             self._handling.add(task)
             task.add_done_callback(self._handling.discard)
 
-        channel = await connection.channel(publisher_confirms=False)
-        channel.close_callbacks.add(lambda *_: lost.set())
-        (await channel.get_underlay_channel()).on_consumer_cancel_callbacks.add(lambda _: lost.set())
-        await channel.set_qos(prefetch_count=prefetch)
-        declared = await declare(channel, queue)
-        tag = await declared.consume(receive)
+        async with _calling(_PATIENCE * 3):
+            channel = await connection.channel(publisher_confirms=False)
+            channel.close_callbacks.add(lambda *_: lost.set())
+            (await channel.get_underlay_channel()).on_consumer_cancel_callbacks.add(lambda _: lost.set())
+            await channel.set_qos(prefetch_count=prefetch)
+            declared = await declare(channel, queue)
+            tag = await declared.consume(receive)
         self.consumers[queue] = True
         waits = [asyncio.create_task(lost.wait()), asyncio.create_task(stop.wait())]
         try:
@@ -101,23 +127,28 @@ class Broker:
             for wait in waits:
                 wait.cancel()
         # When stopping, the channel stays open for the acknowledgements of work in hand.
-        await (channel.close() if lost.is_set() else declared.cancel(tag, timeout=_PATIENCE))
+        async with _calling():
+            await (channel.close() if lost.is_set() else declared.cancel(tag))
 
     async def _handle(self, message: AbstractIncomingMessage, handle: Handler) -> None:
-        with suppress(*BROKER_FAULTS):  # on a lost channel the broker delivers the message again
-            try:
-                event = parse_event(message.body)
-            except (ValueError, RecursionError):
-                log.warning("parked a message that is no event")
-                return await message.reject()
-            try:
-                await handle(event)
-            except Exception as error:
+        try:
+            event = parse_event(message.body)
+        except (ValueError, RecursionError):
+            log.warning("parked a message that is no event")
+            return await _if_possible(message.reject())
+        try:
+            await handle(event)
+        except Exception as error:
+            if not is_transient(error):
                 if not isinstance(error, NotNow):
                     log.exception("could not handle an event", routing_key=event.routing_key)
                 await asyncio.sleep(1)
-                return await message.reject(requeue=True)
-            await message.ack()
+                return await _if_possible(message.reject(requeue=True))
+            # Sent back, it would use up its deliveries during an outage, and be parked as poison.
+            log.warning(
+                "left an event to the sweep", routing_key=event.routing_key, error=type(error).__name__
+            )
+        await _if_possible(message.ack())
 
     async def drain(self) -> None:
         """Waits for the handlers that have started."""
@@ -133,5 +164,11 @@ class Broker:
     async def _disconnect(self) -> None:
         connection, self._connection, self._exchange = self._connection, None, None
         if connection is not None:
-            with suppress(*BROKER_FAULTS):
-                await asyncio.wait_for(connection.close(), _PATIENCE)
+            await _if_possible(connection.close())
+
+
+async def _if_possible(call: Awaitable[object]) -> None:
+    """For a call whose loss is harmless: the broker delivers again what a lost channel had not settled."""
+    with suppress(BrokerUnavailable):
+        async with _calling():
+            await call
