@@ -18,7 +18,7 @@ from shared.worker.deployment import Deployment
 
 log = structlog.get_logger()
 _SMTP_SECONDS = 15
-_CLAIM = timedelta(seconds=_SMTP_SECONDS * 4)
+_CLAIM_IN_LEASES = 4
 _LONGEST_BACK_OFF = 600
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -29,10 +29,11 @@ async def send_due(deployment: Deployment, only: str | None = None) -> bool:
     due = select(mail.c.id).where(mail.c.sent_at.is_(None), mail.c.due_at <= func.now())
     due = (due.where(mail.c.id == only) if only else due).order_by(mail.c.due_at)
     # Moving the due time claims a letter, and a sender that dies gives it back by itself.
+    claimed_for = timedelta(seconds=settings.lease_seconds * _CLAIM_IN_LEASES)
     claim = (
         update(mail)
         .where(mail.c.id == due.limit(1).with_for_update(skip_locked=True).scalar_subquery())
-        .values(due_at=func.now() + _CLAIM, tries=mail.c.tries + 1)
+        .values(due_at=func.now() + claimed_for, tries=mail.c.tries + 1)
         .returning(mail)
     )
     while not deployment.stop.is_set() and (row := (await store.execute(claim)).first()):

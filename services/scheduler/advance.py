@@ -14,6 +14,7 @@ from shared.control.store import Transaction
 from shared.control.tables import runs, tasks
 from shared.control.transitions import Guard, Move, move_run, move_tasks
 from shared.definitions.stages import STAGES
+from shared.faults import is_transient
 from shared.problems import NotFound
 from shared.runs.plan import Plan
 from shared.runs.records import Run
@@ -56,8 +57,11 @@ class Advancer:
                 await self._advance(id)
         except NotFound:
             pass  # an old message about a run that has been pruned
-        except Exception:
-            log.exception("could not advance a run; the sweep will try again", run=id)
+        except Exception as error:
+            if is_transient(error):
+                log.warning("left a run to the sweep", run=id, error=type(error).__name__)
+            else:
+                log.exception("could not advance a run; the sweep will try again", run=id)
         finally:
             del self._advancing[id]
 
@@ -102,11 +106,13 @@ class Advancer:
     async def _retry(self, transaction: Transaction, run: Run) -> None:
         settings = self._deployment.settings
         waited = (func.clock_timestamp() - tasks.c.changed_at).label("waited")
-        interrupted = select(tasks.c.id, tasks.c.stage, tasks.c.attempts, tasks.c.message, waited).where(
+        interrupted = select(*tasks.c["id", "stage", "attempts", "reason", "message"], waited).where(
             tasks.c.run == run.id, tasks.c.state == TaskState.INTERRUPTED
         )
         for task in await transaction.execute(interrupted):
             back_off = min(settings.retry_seconds * 2 ** (task.attempts - 1), _LONGEST_BACK_OFF)
+            if task.reason == Reason.WORKER_LOST:
+                back_off = 0  # it has waited out its lease
             stage = STAGES[task.stage]
             # Giving up on a publish would leave it unknown whether it happened, so it is given longer.
             allowed = settings.max_attempts * (3 if stage.commits or stage.always else 1)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Row, func, select, tuple_, update
+from sqlalchemy import Row, column, func, select, table, tuple_, update
 
 from shared.control.tables import runs, tasks
 from shared.control.transitions import Guard, Move, move_tasks
@@ -19,12 +19,17 @@ _OPEN_TASKS = (
     .join(runs, runs.c.id == tasks.c.run)
     .where(runs.c.finished_at.is_(None))
 )
+_SESSIONS = table("pg_stat_activity", column("datname"), column("backend_start"))
+_ANSWERING_SINCE = select(func.min(_SESSIONS.c.backend_start)).filter_by(datname=func.current_database())
 
 
 async def expire_leases(deployment: Deployment) -> None:
-    lost = Move(TaskState.INTERRUPTED, Reason.WORKER_LOST)
-    for row in await deployment.store.execute(_OPEN_TASKS.where(tasks.c.lease_until < func.now())):
-        await move_tasks(deployment.store, row.pipeline, row.run, [row.task], lost, Guard(lease_expired=True))
+    """Nobody could renew while the control store was away, so after that each worker has a lease's time."""
+    store, lost = deployment.store, Move(TaskState.INTERRUPTED, Reason.WORKER_LOST)
+    lease = timedelta(seconds=deployment.settings.lease_seconds)
+    settled = _ANSWERING_SINCE.scalar_subquery() < func.now() - lease
+    for row in await store.execute(_OPEN_TASKS.where(tasks.c.lease_until < func.now(), settled)):
+        await move_tasks(store, row.pipeline, row.run, [row.task], lost, Guard(lease_expired=True))
 
 
 async def resend_lost(deployment: Deployment) -> None:

@@ -49,7 +49,9 @@ class Leases:
             await wait_for_event(self._doubt, self.length.total_seconds() / 4)
             self._doubt.clear()
             try:
-                await self._renew(dict(self._held))
+                # A connection that has gone silent must not stop the renewals after this one.
+                async with asyncio.timeout(self.length.total_seconds() / 2):
+                    await self._renew(dict(self._held))
             except Exception as error:
                 log.warning("could not renew leases", error=type(error).__name__)
 

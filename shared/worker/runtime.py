@@ -9,8 +9,10 @@ from functools import partial
 from typing import Any
 
 import structlog
+from sqlalchemy import select
 
 from shared.control.runs import get_run
+from shared.control.tables import tasks
 from shared.control.transitions import Guard, Move, move_tasks
 from shared.events.broker import NotNow
 from shared.events.models import Event, TaskEvent
@@ -37,6 +39,14 @@ class Assignment:
     task: str
     attempt: int
     depends_on: tuple[str, ...]
+
+    async def confirm(self) -> None:
+        """Comes before a step that must not be taken late. A worker that was frozen does not yet know."""
+        ours = select(tasks.c.id).filter_by(
+            run=self.run.id, id=self.task, attempts=self.attempt, state=TaskState.RUNNING
+        )
+        if (await self.deployment.store.execute(ours)).first() is None:
+            raise Transient("The attempt was taken from its worker.")
 
 
 Handler = Callable[[Assignment], Coroutine[Any, Any, Outcome]]
@@ -74,7 +84,7 @@ class _Worker:
     async def take(self, handler: Handler, slots: asyncio.Semaphore, event: Event) -> None:
         if not isinstance(event, TaskEvent):
             return
-        stop, store = self._deployment.stop, self._deployment.store
+        stop = self._deployment.stop
         async with slots:
             if stop.is_set():
                 raise NotNow
@@ -94,13 +104,19 @@ class _Worker:
                     if running.cancelled():
                         log.info("task taken away")
                         return
-                    ending, still_ours = running.result(), Guard(TaskState.RUNNING, attempt.number)
-                    await persist(
-                        partial(
-                            move_tasks, store, event.pipeline, event.run, [event.task], ending, still_ours
-                        )
-                    )
+                    ending = running.result()
+                    try:
+                        await self._record(assignment, ending)
+                    except (
+                        Exception
+                    ) as error:  # an ending that cannot be stored would look like a lost worker
+                        await self._record(assignment, ending := _ending_of(error))
                 log.info("task ended", state=ending.to, reason=ending.reason)
+
+    async def _record(self, assignment: Assignment, ending: Move) -> None:
+        store, run = self._deployment.store, assignment.run
+        still_ours = Guard(TaskState.RUNNING, assignment.attempt)
+        await persist(partial(move_tasks, store, run.pipeline, run.id, [assignment.task], ending, still_ours))
 
     async def _claim(self, event: TaskEvent) -> Assignment | None:
         """None for a message that is doubled or out of date."""

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections.abc import Awaitable, Callable
 
 import asyncpg
 
@@ -32,13 +33,26 @@ _HOLDERS = f"""
 
 
 async def make_current(
-    warehouse: Warehouse, release: int, base: int | None, patience: float, session: str
+    warehouse: Warehouse,
+    release: int,
+    base: int | None,
+    patience: float,
+    session: str,
+    confirm: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
-    """Only while `base` is current, so that old data never replaces newer. Repeating it changes nothing."""
+    """Only while `base` is current, so that old data never replaces newer. Repeating it changes nothing.
+
+    `base` is current again after a rollback, so that does not stop an attempt which wakes late. `confirm` does,
+    up to the time when the session has its name. From then on, the next attempt ends the session.
+    """
     deadline = time.monotonic() + patience
     before, after = await release_tables(warehouse, base), await release_tables(warehouse, release)
     async with warehouse.owner() as connection:
         await connection.execute(f"set application_name = {literal(session)}; set search_path = pg_catalog")
+        if confirm:
+            await confirm()
+        if await _is_already_current(connection, release, base):
+            return None
         await _outwait_snapshots(connection, release, warehouse.roles.builder, deadline)
         while True:
             try:
@@ -86,14 +100,18 @@ async def _swap(connection: "asyncpg.Connection", release: int, changes: ViewCha
     ]
     # One statement, so that the time-out bounds the waits together. Locking many views is itself work.
     in_all = _PATIENCE_MS + len(locks) // 4
-    await connection.execute(
-        f"set local lock_timeout = {_PATIENCE_MS}; set local statement_timeout = {in_all}"
-    )
-    await connection.execute(f"do {literal('begin ' + ' '.join(locks) + ' end')}")
-    await connection.execute("set local statement_timeout = 0")
-    await connection.execute(";\n".join(changes.statements))
-    await connection.execute("update nightrounds.releases set published_at = now() where id = $1", release)
-    await connection.execute("update nightrounds.warehouse set release = $1", release)
+    statements = [
+        f"set local lock_timeout = {_PATIENCE_MS}",
+        f"set local statement_timeout = {in_all}",
+        f"do {literal('begin ' + ' '.join(locks) + ' end')}",
+        "set local statement_timeout = 0",
+        *changes.statements,
+        f"update nightrounds.releases set published_at = now() where id = {release}",
+        f"update nightrounds.warehouse set release = {release}",
+        "commit and chain",  # which leaves the caller an empty transaction to end
+    ]
+    # One message, commit included, so that readers never wait at the gate for this process, which may freeze.
+    await connection.execute(";\n".join(statements))
 
 
 def _blocked(sessions: list[str]) -> TaskFailed:
