@@ -15,6 +15,7 @@ from shared.runs.outcome import TaskFailed
 from shared.runs.states import Reason
 from shared.storage.base import Storage
 from shared.warehouse.errors import while_running, whole_text
+from shared.warehouse.staging import Target
 
 _CHUNK = 2**20
 _REQUIRED = ("concept", "concept_relationship")
@@ -49,21 +50,15 @@ class Download:
                     whole.update(chunk)
         return whole.hexdigest()
 
-    async def copy(self, table: CdmTable, target: "asyncpg.Connection", schema: str, name: str) -> int:
+    async def copy(self, table: CdmTable, target: Target) -> int:
         path = self.paths[table.name]
         opening = self._storage.open(path)
         stream = await asyncio.to_thread(opening.__enter__)
         try:
             header = await asyncio.to_thread(stream.readline, _CHUNK)
-            status = await target.copy_to_table(
-                name,
-                schema_name=schema,
-                columns=_columns(table, path, header),
-                source=_chunks(stream),
-                format="csv",
-                delimiter="\t",
-                quote="\b",  # CSV must have a quote character, so it is one that the files never hold
-            )
+            # CSV must have a quote character, so it is one that the files never hold.
+            layout = {"format": "csv", "delimiter": "\t", "quote": "\b"}
+            return await target.copy(_columns(table, path, header), _chunks(stream), **layout)
         except asyncpg.DataError as error:
             line = re.search(r", line (\d+)", error.as_dict().get("context", ""))
             message = f"{while_running(error)}. Is the file whole, and as Athena wrote it?"
@@ -71,7 +66,6 @@ class Download:
             raise TaskFailed(Reason.BAD_SOURCE, problem, private=whole_text(error)) from None
         finally:
             opening.__exit__(None, None, None)
-        return int(status.split()[-1])
 
 
 def _columns(table: CdmTable, path: str, header: bytes) -> list[str]:

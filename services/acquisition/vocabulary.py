@@ -82,13 +82,13 @@ async def _load(
         name, rows = f"vocab.{table.name}", 0
         async with slots, staging.loading(name, table.types) as target:
             if download and table.name in download.paths:
-                rows = await download.copy(table, target, staging.schema, staging.table(name))
+                rows = await download.copy(table, target)
             if download and table.name == "concept" and not rows:
                 raise TaskFailed(
                     Reason.BAD_SOURCE, Problem("the file has no rows", download.paths[table.name])
                 )
-            rows += await _add_local(target, table.name, staging.relation(name), local)
-            await _index(target, table, staging.relation(name))
+            rows += await _add_local(target.connection, table.name, staging.relation(name), local)
+            await _index(target.connection, table, staging.relation(name))
         return rows
 
     async with asyncio.TaskGroup() as group:
