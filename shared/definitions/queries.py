@@ -86,10 +86,16 @@ def _with_period(key: tuple[str, ...]) -> tuple[str, ...]:
     return key if not key or {"period_start", "period_end"} & set(key) else (*key, "period_end")
 
 
+def _as_strata(columns: tuple[str, ...]) -> tuple[str, ...]:
+    if "patient_id" in columns:
+        raise ValueError("patient_id cannot be a stratum; the measure's own table has each patient's result")
+    return tuple(dict.fromkeys(columns))
+
+
 class Measure(Model):
     key: Annotated[Identifiers, AfterValidator(_with_period)] = ("patient_id", "period_end")
     periods: Periods = "trailing_year"
-    strata: Annotated[Identifiers, AfterValidator(lambda names: tuple(dict.fromkeys(names)))] = ()
+    strata: Annotated[Identifiers, AfterValidator(_as_strata)] = ()
     """Columns of the query, by each of which the rate is also given."""
 
 

@@ -1,5 +1,6 @@
 """A file of CREATE FUNCTION statements, with the tables and functions that their bodies name."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,7 +10,7 @@ from shared.problems import Problem, Refused
 from shared.sql.preparation import created_table
 from shared.sql.references import Call, after_brackets, find_calls, find_parameters, find_references
 from shared.sql.script import Script, Statement, read_tokens, split_statements
-from shared.sql.tokens import Kind, Token
+from shared.sql.tokens import Kind, Token, tokenize
 
 _ALWAYS_FOUND_IN = ("functions", "public")
 
@@ -92,6 +93,18 @@ def _support_functions(tokens: Sequence[Token]) -> Iterator[Call]:
         if token.bare.endswith("func") and tokens[index + 1].bare == "=":
             name = tokens[index + 2 : index + (5 if tokens[index + 3].bare == "." else 3)]
             yield Call("".join(part.value for part in name), name[0].start, name[-1].start)
+
+
+def sql_bodies(text: str) -> Iterator[str]:
+    """Each dollar-quoted body in the language SQL, with blanks for all the text before it."""
+    for tokens in _definitions(tokenize(text)):
+        if ("language", "sql") in pairwise(token.value.lower() for token in tokens):
+            for before, token in pairwise(tokens):
+                if before.bare == "as" and token.kind is Kind.STRING and text[token.start] == "$":
+                    start = text.index("$", token.start + 1) + 1
+                    yield (
+                        re.sub(r"[^\n]", " ", text[:start]) + text[start : token.end - (start - token.start)]
+                    )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from shared.sql.tokens import Token
 Tokens = Sequence[Token]
 _QUERY = {"select", "values", "table", "("}
 _CHANGES = {"insert", "update", "delete", "merge"}
-_BEFORE_A_NAME = {"if", "not", "exists", "only", "into", "from", "table", "view", "verbose"}
+_BEFORE_A_NAME = {"if", "not", "exists", "only", "into", "from", "table", "recursive", "view", "verbose"}
 _TUNING = re.compile(
     r"(maintenance_)?work_mem|hash_mem_multiplier|enable_\w+|jit\w*|\w+_cost|\w+_collapse_limit"
     r"|max_parallel_\w+|default_statistics_target|client_min_messages"
@@ -39,11 +39,13 @@ def require_query(tokens: Tokens) -> None:
 
 
 def unwrapped(statements: list[Tokens]) -> list[Tokens]:
-    """Without BEGIN and its COMMIT, or the dropping of temp tables after the query. Every task has both."""
+    """Without what a task's transaction makes needless: BEGIN and its COMMIT, VACUUM, and final drops."""
     kept, is_open = [], False
     for tokens in statements:
         if tokens[0].bare in (("commit", "end") if is_open else ("begin", "start")):
             is_open = not is_open
+        elif _words(tokens)[:2] in (["vacuum", "analyze"], ["vacuum", "analyse"]):
+            kept.append(tokens[1:])
         else:
             kept.append(tokens)
     temporary = {created_table(tokens) for tokens in kept}
@@ -97,7 +99,7 @@ class Workspace:
                 self._require_own(_names(tokens, words.index("on") + 1), "index", advice)
             case ["alter", "table", *_] | ["truncate", *_]:
                 self._require_own(_names(tokens, 1), "change")
-                if words[-4:-2] == ["rename", "to"]:
+                if _words(tokens[-3:])[:2] == ["rename", "to"]:
                     self.tables = self.tables - {_names(tokens, 1)[0][0]} | {tokens[-1].value}
             case ["set", "local" | "session", setting, *_] | ["set", setting, *_]:
                 if not _TUNING.fullmatch(setting):

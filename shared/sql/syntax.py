@@ -6,6 +6,7 @@ import asyncpg
 from sqlglot.errors import TokenError
 
 from shared.problems import Problem
+from shared.sql.functions import sql_bodies
 from shared.sql.references import find_parameters
 from shared.sql.tokens import tokenize
 
@@ -15,6 +16,18 @@ _DECOYS = "select;select;"
 
 
 async def syntax_problem(connection: "asyncpg.Connection", path: str, text: str) -> Problem | None:
+    """The first one, in the text or in the body of a SQL function that it defines."""
+    parts = [text]
+    if "function" in text.lower():
+        with suppress(TokenError):
+            parts += sql_bodies(text)
+    for part in parts:
+        if problem := await _problem_in(connection, path, part):
+            return problem
+    return None
+
+
+async def _problem_in(connection: "asyncpg.Connection", path: str, text: str) -> Problem | None:
     sent = list(text)
     with suppress(TokenError):
         for parameter in find_parameters(tokenize(text)):
