@@ -1,8 +1,11 @@
 """Follows each column of a script's result back to the tables that the script reads."""
 
+import logging
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from itertools import pairwise
 
 import sqlglot
 from sqlglot import exp
@@ -12,10 +15,15 @@ from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from shared.lineage.shapes import NONE, Shape, Source, Sources, Unreadable, doubtful
 from shared.sql.functions import Signature, signatures
 from shared.sql.script import Script
+from shared.sql.tokens import tokenize
 
 _DATES = dict.fromkeys(("as_of", "period_start", "period_end"), date(2000, 1, 1))
 _MOVE_NO_VALUE = ("analy", "set", "drop", "truncate")
+_BEFORE_A_QUERY = ("(", ")", "as", "all", "union", "except", "intersect")
+_ON_COMMIT = re.compile(r"\bon\s+commit\s+(drop|\w+\s+rows)\b", re.IGNORECASE)
 _CHOOSE_ROWS = ("where", "group", "having", "distinct", "order", "windows")
+
+logging.getLogger("sqlglot").setLevel(logging.ERROR)  # what it cannot parse is said in a note instead
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class Tracer:
         temporary: dict[str, Shape] = {}
         for sql in preparation:
             if not sql.lower().startswith(_MOVE_NO_VALUE) and "index" not in sql.lower().split()[1:3]:
-                self._prepare(_parse(sql), temporary)
+                self._prepare(_parse(_ON_COMMIT.sub("", sql)), temporary)
         return self._query(_parse(query), _Scope(temporary))
 
     def _prepare(self, statement: exp.Expr, temporary: dict[str, Shape]) -> None:
@@ -145,10 +153,13 @@ class Tracer:
             add(join.this)
             if condition := join.args.get("on"):
                 self.filters |= self._value(condition, inner)
-            for name in join.args.get("using") or ():
-                *left, right = level.values()
-                self.filters |= right.sources(name.name)
-                self.filters |= _Scope(levels=(dict(zip(level, left, strict=False)),)).column("", name.name)
+            *aliases, last = level
+            left = _Scope(levels=({alias: level[alias] for alias in aliases},))
+            names = [each.name for each in join.args.get("using") or ()]
+            if join.method.lower() == "natural":
+                names = [name for name in level[last].columns if left.column("", name)]
+            for name in names:
+                self.filters |= left.column("", name) | level[last].sources(name)
 
         for item in (*first, *([node.args["from_"].this] if node.args.get("from_") else [])):
             add(item)
@@ -160,8 +171,12 @@ class Tracer:
         if isinstance(item, exp.Table) and isinstance(item.this, exp.Identifier):
             if item.db in ("", "pg_temp") and item.name in scope.tables:
                 return scope.tables[item.name]
+            if not item.db and item.name.startswith("pg_"):
+                return Shape()
             return self._shape_of(f"{item.db or self._script.schema}.{item.name}")
         inside = item.this if isinstance(item, exp.Table | exp.Lateral) else item
+        if inside is None:
+            raise Unreadable
         if isinstance(inside, exp.Query | exp.Values):
             return self._query(inside, scope)
         if isinstance(inside, exp.Anonymous) and _label(inside) in self._functions:
@@ -195,6 +210,8 @@ class Tracer:
                 self.filters |= self._value(part, seen)
 
     def _value(self, node: exp.Expr, scope: _Scope) -> Sources:
+        # What chooses the rows of a subquery here decides this value, and not the rows of the whole.
+        outer, self.filters = self.filters, set()
         found: set[Source] = set()
         pending = [node]
         while pending:
@@ -207,7 +224,8 @@ class Tracer:
                     found |= self._call(each, scope).everything
                 case _:
                     pending += each.iter_expressions()
-        return frozenset(found)
+        inner, self.filters = self.filters, outer
+        return frozenset(found | inner)
 
     def _call(self, call: exp.Anonymous, scope: _Scope) -> Shape:
         signature, file = self._functions[_label(call)]
@@ -215,10 +233,11 @@ class Tracer:
         by_position = not any(isinstance(each, exp.Kwarg) for each in call.expressions)
         if signature.query and by_position and signature.name not in self._calling:
             self._calling.add(signature.name)
+            filters = self.filters
             try:
                 return self._body(signature, given)
             except Unreadable:
-                pass
+                self.filters = filters
             finally:
                 self._calling.remove(signature.name)
         unknown = {Source(file.name_of(each), None, False) for each in file.reads}
@@ -238,9 +257,13 @@ class Tracer:
 
 
 def _parse(sql: str) -> exp.Expr:
+    tokens = tokenize(sql)
+    for before, token in reversed(list(pairwise([None, *tokens]))):
+        if token and token.bare == "table" and (before is None or before.bare in _BEFORE_A_QUERY):
+            sql = f"{sql[: token.start]}select * from{sql[token.end :]}"  # sqlglot does not know TABLE
     try:
         return normalize_identifiers(sqlglot.parse_one(sql, dialect="postgres"), dialect="postgres")
-    except (SqlglotError, RecursionError):
+    except SqlglotError:
         raise Unreadable from None
 
 
@@ -253,7 +276,9 @@ def _label(node: object) -> str:
             return node.name
         case exp.Cast() | exp.Paren() | exp.Window() | exp.Filter():
             return _label(node.this)
-        case exp.Anonymous():
+        case exp.Dot():
+            return _label(node.expression)
+        case exp.Anonymous() | exp.Identifier():
             return node.name.lower()
         case exp.Func():
             return node.sql_name().lower()

@@ -50,7 +50,7 @@ class Flows:
         reads = [read.table for read in task.reads if not read.for_check]
         try:
             shape, self._filters[name] = self._result(task, name, reads)
-        except Unreadable:
+        except (Unreadable, RecursionError):
             unknown = frozenset(Source(table, None, False) for table in reads if table[0] != "_")
             for each in (name, *others):
                 self._shapes[each] = Shape(dict.fromkeys(self._known.get(each, ()), unknown), opaque=unknown)
@@ -120,12 +120,11 @@ class Flows:
     def _links(self) -> Iterator[ColumnLink]:
         for table, shape in self._shapes.items():
             rest = shape.opaque | {Source(passed, None) for passed in shape.passes}
-            targets: dict[str | None, Sources] = {
-                **shape.columns,
-                "*": rest,
-                None: self._filters.get(table, NONE),
-            }
-            for name, sources in targets.items():
+            for name, sources in (
+                *shape.columns.items(),
+                ("*", rest),
+                (None, self._filters.get(table, NONE)),
+            ):
                 for source in sorted(sources - doubtful(each for each in sources if each.certain), key=str):
                     yield _link(source, table, name)
 

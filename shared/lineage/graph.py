@@ -1,6 +1,5 @@
 """A pipeline's lineage: exact for tables, and for columns as far as the SQL can be followed."""
 
-
 import networkx
 
 from shared.definitions.acquisition import AcquisitionPlan
