@@ -1,0 +1,47 @@
+"""JSON Schema, for editors."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nightrounds.output import AsJson, print_json, report
+
+app = typer.Typer()
+_FOLDER = ".nightrounds-schemas"
+
+
+@app.command()
+def schema(
+    kind: Annotated[
+        str | None,
+        typer.Argument(help="Such as pipeline, acquisition or measures.sql. Left out: all, by kind."),
+    ] = None,
+    write: Annotated[
+        Path | None, typer.Option(metavar="DIR", help=f"Write them to DIR/{_FOLDER}, for an editor to use.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the JSON Schema of each kind of YAML file, and of the settings in SQL files."""
+    from nightrounds.folders import write_folder
+    from shared.definitions.schemas import KINDS, json_schema
+
+    schemas = {name: json_schema(name) for name in ([kind] if kind else KINDS)}
+    if write is None:
+        return print_json(schemas[kind] if kind else schemas)
+    write_folder(
+        write,
+        {f"{_FOLDER}/{name}.json": json.dumps(each, indent=2).encode() for name, each in schemas.items()},
+    )
+    setting = {
+        "yaml.schemas": {
+            f"./{_FOLDER}/{name}.json": [f"/{files}.yml", f"/{files}.yaml"]
+            for name in schemas
+            if (files := KINDS[name].files)
+        }
+    }
+    advice = (
+        f"Wrote {write / _FOLDER}. For an editor with the YAML language server, add this to its settings:"
+    )
+    report(as_json, setting, advice, json.dumps(setting, indent=2))
