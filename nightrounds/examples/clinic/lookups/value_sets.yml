@@ -1,0 +1,1 @@
+key: [value_set, code]
