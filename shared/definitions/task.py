@@ -29,6 +29,10 @@ class TaskSettings(Definition):
         """`checks`, and those that other settings imply."""
         return self.checks
 
+    def whole_of(self, table: str) -> str:
+        """The table of which one that the task builds is a part. A check sees all the parts as one."""
+        return table
+
     def means(self, pattern: str, table: str) -> bool:
         """Whether a check whose `table` is `pattern` is about the table of that name."""
         return any(pattern == name or fnmatchcase(name, pattern) for name in (table, split_name(table)[1]))

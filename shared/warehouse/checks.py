@@ -1,5 +1,6 @@
 """Runs a task's checks inside its transaction, so that a table which fails one never comes to exist."""
 
+from collections import defaultdict
 from functools import partial
 
 from shared.definitions.checks import THIS, Check
@@ -21,7 +22,7 @@ async def run_checks(build: Build, outcome: Outcome) -> Outcome:
         return outcome
     results: list[CheckResult] = []
     for linked in job.task.checks:
-        for table, relation in _subjects(build, linked.check).items():
+        for table, relation in (await _subjects(build, linked.check)).items():
             results.append(await _run(build, linked, table, relation, label=f"check {len(results) + 1}"))
     details = outcome.details | CheckReport(results=tuple(results)).details
     if failures := [each for each in results if each.state == "failed"]:
@@ -33,18 +34,42 @@ async def run_checks(build: Build, outcome: Outcome) -> Outcome:
     return outcome.model_copy(update={"details": details, "warnings": (*outcome.warnings, *warnings)})
 
 
-def _subjects(build: Build, check: Check) -> dict[str, str]:
+async def _subjects(build: Build, check: Check) -> dict[str, str]:
     """The tables that a check is about, each with its relation."""
-    task, own = build.job.task, {name: build.relations[name] for name in sorted(build.tables)}
-    if check.table is None:
-        if isinstance(task.settings, Model):
-            return {task.produces[0]: own[task.produces[0]]}
-        return own or ({task.id: build.last_result} if build.last_result else {})
-    chosen = {name: relation for name, relation in own.items() if task.settings.means(check.table, name)}
-    if not chosen and set(check.table).isdisjoint("*?["):
-        message = f'{check.title}: this task has no table "{check.table}".{did_you_mean(check.table, own)}'
-        raise TaskFailed(Reason.CONTRACT, task.problem(message))
-    return chosen
+    task = build.job.task
+    parts: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(build.tables):
+        parts[task.settings.whole_of(name)].append(build.relations[name])
+    if check.table is not None:
+        chosen = [name for name in parts if task.settings.means(check.table, name)]
+        if not chosen and set(check.table).isdisjoint("*?["):
+            message = (
+                f'{check.title}: this task has no table "{check.table}".{did_you_mean(check.table, parts)}'
+            )
+            raise TaskFailed(Reason.CONTRACT, task.problem(message))
+    elif not parts and build.last_result:
+        return {task.id: build.last_result}  # an alert publishes nothing
+    else:
+        chosen = [task.produces[0]] if isinstance(task.settings, Model) else list(parts)
+    return {name: await _as_one(build, name, parts[name]) for name in chosen}
+
+
+async def _as_one(build: Build, name: str, parts: list[str]) -> str:
+    """A column that a part lacks is NULL in its rows."""
+    if len(parts) == 1:
+        return parts[0]
+    columns = {part: await build.columns(part) for part in parts}
+    types = {column: kind for each in columns.values() for column, kind in each.items()}
+    selects = []
+    for part in parts:
+        values = (
+            ident(each) if each in columns[part] else f"null::{kind} as {ident(each)}"
+            for each, kind in types.items()
+        )
+        selects.append(f"select {', '.join(values)} from {part}")
+    view = build.draft(f"all of {name}")
+    await build.execute(f"create or replace view {view} as {' union all '.join(selects)}")
+    return view
 
 
 async def _run(build: Build, linked: LinkedCheck, table: str, relation: str, label: str) -> CheckResult:
