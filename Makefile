@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TOOLS := $(patsubst tools/%.txt,.venv/%/installed,$(wildcard tools/*.txt))
 
-.PHONY: demo test test-slow lint format
+.PHONY: demo test test-slow chaos lint format
 
 demo: .venv/installed
 	$(BIN)/nightrounds demo
@@ -12,6 +12,9 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev $(TOOLS)
 	$(BIN)/pytest -m slow
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.chaos
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

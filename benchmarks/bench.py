@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import statistics
 import tempfile
 import threading
@@ -91,6 +92,7 @@ def main(*measures: Measure) -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--scale", type=float, default=1, help="the share of the full size to run at")
     scale, figures = parser.parse_args().scale, []
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     for measure in measures:
         with tempfile.TemporaryDirectory(prefix="nightrounds-bench-") as folder:
             stack = Stack(Path(folder, "home"), private_environment())
