@@ -12,6 +12,7 @@ from shared.control.tables import mail
 from shared.definitions.queries import Alert
 from shared.definitions.task import digest_of
 from shared.runs.outcome import Outcome
+from shared.runs.request import Target
 from shared.warehouse.build import Build, Job
 from shared.warehouse.evidence import keep_evidence
 from shared.worker.jobs import open_job, run_job
@@ -23,7 +24,7 @@ _ROWS_KEPT = 1000
 async def run_alert(assignment: Assignment) -> Outcome:
     deployment, job = assignment.deployment, await open_job(assignment)
     alert, outcome = job.task.settings_as(Alert), await run_job(job, _count_rows)
-    if not outcome.rows:
+    if not outcome.rows or job.request.target is not Target.PROD:
         return outcome
     letter = _letter(job, alert, outcome, deployment.settings.url)
     if alert.pause and await _is_paused(deployment.store, letter, alert.pause):

@@ -10,6 +10,7 @@ from services.api.access import Role
 from services.api.caller import Caller
 from services.api.paging import Page, Window, fetch_page
 from services.api.saving import Saved, edit
+from services.api.subsamples import require_unpinned
 from shared.control.revisions import current_revision, read_files
 from shared.control.tables import blobs, file_versions, pipelines, revisions, runs
 from shared.definitions.folder import Files
@@ -102,6 +103,8 @@ async def restore(caller: Caller, name: str, path: str, version: int, seen: Mapp
 async def delete_version(caller: Caller, name: str, path: str, version: int) -> None:
     """Its bytes go too, unless another version has the same."""
     caller.actor.require(Role.EDITOR)
+    if not (wanted := await find_version(caller, name, path, version)).current:
+        await require_unpinned(caller, name, path, wanted.sha256)
     async with caller.store.transaction() as transaction:
         await transaction.execute(
             select(pipelines).where(pipelines.c.name == name).with_for_update(key_share=True)

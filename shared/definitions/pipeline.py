@@ -78,6 +78,8 @@ def load_pipeline(files: Files) -> Pipeline:
         raise Refused(f"A pipeline may have at most {MAX_TASKS:,} tasks.")
     owners = Owners(tasks.values())
     graph = wire(tasks, owners)
+    for test in unit_tests.values():
+        test.scope(tasks, owners, graph)  # refuses one that names what is not there
     order = networkx.lexicographical_topological_sort(graph, key=lambda id: RANK[tasks[id].stage])
     return Pipeline(
         settings, files, {id: tasks[id] for id in order}, owners, graph, subsamples, unit_tests, studies
