@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import asyncpg
 from pydantic import JsonValue
-from sqlalchemy import CursorResult, Executable, insert, text
+from sqlalchemy import CursorResult, Executable, exc, insert, text
+from sqlalchemy.event import listen
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from shared.connections import Connection
@@ -76,6 +77,7 @@ class Store:
             max_overflow=16,
             hide_parameters=True,
         )
+        listen(self.engine.sync_engine, "checkout", _refuse_closed)
         self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     async def connect(self) -> "asyncpg.Connection":
@@ -104,6 +106,12 @@ class Store:
 
     async def close(self) -> None:
         await self.engine.dispose()
+
+
+def _refuse_closed(connection: Any, *_: object) -> None:
+    """asyncpg notices when the server closes an idle connection, so this needs no round trip."""
+    if connection.driver_connection.is_closed():
+        raise exc.DisconnectionError
 
 
 Database = Store | Transaction

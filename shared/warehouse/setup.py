@@ -30,7 +30,8 @@ async def create_database(server: "asyncpg.Connection", name: str) -> None:
     await server.execute("select pg_advisory_lock(hashtext($1))", name)
     if not await server.fetchval("select true from pg_database where datname = $1", name):
         await server.execute(f"create database {ident(name)} template template0 encoding 'UTF8'")
-        await server.execute(f"revoke all on database {ident(name)} from public")
+    # Also when it exists: its maker may have died before this.
+    await server.execute(f"revoke all on database {ident(name)} from public")
 
 
 async def set_up(connection: "asyncpg.Connection", pipeline: str, analyst: str | None) -> Roles:
