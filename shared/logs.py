@@ -11,6 +11,8 @@ from structlog.typing import EventDict, Processor
 def _describe_exception(_logger: object, _method: str, event: EventDict) -> EventDict:
     info = event.pop("exc_info", None)
     error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     if isinstance(error, BaseException):
         event["error"] = type(error).__qualname__
         frames = traceback.extract_tb(error.__traceback__)
@@ -27,8 +29,12 @@ class _WithoutArguments(logging.Filter):
         return True
 
 
-def configure_logs(service: str) -> None:
+def configure_logs(service: str, level: str = "info") -> None:
+    def name_service(_logger: object, _method: str, event: EventDict) -> EventDict:
+        return {"service": service, **event}  # no context variable, which a thread would not see
+
     context: list[Processor] = [
+        name_service,
         structlog.contextvars.merge_contextvars,
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
@@ -48,6 +54,5 @@ def configure_logs(service: str) -> None:
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("nightrounds").setLevel(logging.INFO)
+    logging.getLogger("nightrounds").setLevel(level.upper())
     logging.captureWarnings(True)
-    structlog.contextvars.bind_contextvars(service=service)

@@ -8,11 +8,15 @@ from dataclasses import dataclass
 import structlog
 import uvloop
 
+from shared.faults import first_cause
 from shared.logs import configure_logs
+from shared.problems import Refused
 from shared.settings import Settings
 from shared.worker.deployment import Deployment, open_deployment
+from shared.worker.probes import open_probes
 
 log = structlog.get_logger()
+_ENDINGS = (signal.SIGTERM, signal.SIGINT)
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class ServeOptions:
     """None means all of the service's stages."""
     concurrency: int = 5
     once: bool = False
-    """Take one task, and exit when it is done."""
+    """Take one task, and exit when it is done or when none comes."""
 
 
 Serve = Callable[[Deployment, ServeOptions], Awaitable[None]]
@@ -29,21 +33,36 @@ Serve = Callable[[Deployment, ServeOptions], Awaitable[None]]
 
 def run_service(name: str, serve: Serve, options: ServeOptions) -> None:
     """The first SIGTERM or SIGINT drains the service, and a second ends it."""
+    settings = Settings.load()
+    configure_logs(name, settings.log_level)
+    try:
+        uvloop.run(_run(name, serve, options, settings))
+    except Exception as raised:
+        if isinstance(error := first_cause(raised), Refused):
+            raise error from None
+        log.error("crashed", exc_info=error)  # Python's own report would print the exception's text
+        raise SystemExit(1) from None
+    log.info("stopped")
 
-    async def main() -> None:
-        async with open_deployment(Settings.load(), name) as deployment:
-            loop = asyncio.get_running_loop()
 
-            def drain(number: int) -> None:
+async def _run(name: str, serve: Serve, options: ServeOptions, settings: Settings) -> None:
+    loop = asyncio.get_running_loop()
+    with open_probes(name, settings) as probes:
+        log.info("starting", probes=probes.url)
+        async with open_deployment(settings, name) as deployment:
+
+            def drain() -> None:
                 log.info("draining")
-                loop.remove_signal_handler(number)
+                for number in _ENDINGS:
+                    loop.remove_signal_handler(number)
+                    signal.signal(number, signal.SIG_DFL)
                 deployment.stop.set()
 
-            for number in (signal.SIGTERM, signal.SIGINT):
-                loop.add_signal_handler(number, drain, number)
+            for number in _ENDINGS:
+                loop.add_signal_handler(number, drain)
+            if options.once:
+                # Another worker may have taken the task that this one was started for. One in hand is finished.
+                loop.call_later(settings.once_idle_seconds, deployment.stop.set)
+            probes.deployment = deployment
             log.info("started")
             await serve(deployment, options)
-        log.info("stopped")
-
-    configure_logs(name)
-    uvloop.run(main())
