@@ -24,17 +24,23 @@ SCHEDULER = Queue("nightrounds.scheduler", ("run.requested.#", "run.stopping.#",
 MAIL = Queue("nightrounds.mail", _RUN_ENDED)
 TIDY = Queue("nightrounds.tidy", _RUN_ENDED)
 STAGE_QUEUES = {stage: Queue(f"nightrounds.stage.{stage}", (f"task.queued.*.{stage}",)) for stage in STAGES}
+DURABLE = (SCHEDULER, MAIL, TIDY, *STAGE_QUEUES.values())
 
 
 async def declare_all(channel: AbstractChannel) -> AbstractExchange:
     exchange = await channel.declare_exchange(EXCHANGE, ExchangeType.TOPIC, durable=True)
-    await channel.declare_exchange(PARKED, ExchangeType.FANOUT, durable=True)
-    # Looking at a parked message counts as a delivery, and must never use the message up.
-    arguments = {"x-queue-type": "classic"}
-    await (await channel.declare_queue(PARKED, durable=True, arguments=dict(arguments))).bind(PARKED)
-    for queue in (SCHEDULER, MAIL, TIDY, *STAGE_QUEUES.values()):
+    await declare_parked(channel)
+    for queue in DURABLE:
         await declare(channel, queue)
     return exchange
+
+
+async def declare_parked(channel: AbstractChannel) -> AbstractQueue:
+    await channel.declare_exchange(PARKED, ExchangeType.FANOUT, durable=True)
+    # Looking at a parked message counts as a delivery, and must never use the message up.
+    parked = await channel.declare_queue(PARKED, durable=True, arguments={"x-queue-type": "classic"})
+    await parked.bind(PARKED)
+    return parked
 
 
 async def declare(channel: AbstractChannel, queue: Queue) -> AbstractQueue:

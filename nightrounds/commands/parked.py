@@ -1,0 +1,62 @@
+"""Parked messages."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from nightrounds.output import NOT_WHOLLY, AsJson, report, table
+from shared.problems import Refused
+
+app, parked = typer.Typer(), typer.Typer(no_args_is_help=True)
+app.add_typer(parked, name="parked", help="Messages that no service could handle.")
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...")]
+All = Annotated[bool, typer.Option("--all", help="Every message that `parked list` shows.")]
+_COLUMNS = ["id", "parked_at", "queue", "reason", "event", "run", "size", "copies"]
+
+
+@parked.command("list")
+def list_parked(as_json: AsJson = False) -> None:
+    """List them, oldest first."""
+    from nightrounds.client import Client
+
+    items = list(Client().every("/parked"))
+    lines = table(_COLUMNS, ([item[column] for column in _COLUMNS] for item in items))
+    report(as_json, items, *(lines if items else ["Nothing is parked."]))
+
+
+@parked.command()
+def show(id: str, as_json: AsJson = False) -> None:
+    """Print a message's body. It needs phi, and is audited."""
+    from nightrounds.client import Client
+
+    content = Client().send("GET", f"/parked/{quote(id, safe='')}/body").content
+    body = content.decode(errors="backslashreplace")
+    report(as_json, {"id": id, "body": body}, body)
+
+
+@parked.command()
+def replay(ids: Ids = None, every: All = False, as_json: AsJson = False) -> None:
+    """Send messages back to the queues that they came from."""
+    _handle("replay", ids, every, as_json)
+
+
+@parked.command()
+def discard(ids: Ids = None, every: All = False, as_json: AsJson = False) -> None:
+    """Throw messages away. No run depends on one."""
+    _handle("discard", ids, every, as_json)
+
+
+def _handle(action: str, ids: list[str] | None, every: bool, as_json: bool) -> None:
+    from nightrounds.client import Client
+
+    if bool(ids) == every:
+        raise Refused("Give either the messages' ids or --all.")
+    client = Client()
+    handled = client.post(
+        f"/parked/{action}", {"ids": ids or [each["id"] for each in client.every("/parked")]}
+    )
+    left = [f"{id} is not parked, or has no queue to go back to." for id in handled["left"]]
+    report(as_json, handled, f"{action.capitalize()}ed {len(handled['done'])}.", *left)
+    if left:
+        raise typer.Exit(NOT_WHOLLY)
