@@ -4,7 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from prometheus_client import REGISTRY
+
 from services.scheduler.advance import Advancer
+from services.scheduler.figures import Figures
+from services.scheduler.retention import prune
 from services.scheduler.schedules import fire_schedules
 from services.scheduler.sweep import expire_leases, resend_lost
 from shared.events.models import Event, PipelineEvent
@@ -12,9 +16,12 @@ from shared.events.topology import SCHEDULER
 from shared.worker.deployment import Deployment
 from shared.worker.process import ServeOptions
 
+_PRUNE_SECONDS = 3600
+
 
 async def serve(deployment: Deployment, _options: ServeOptions) -> None:
     advancer = Advancer(deployment)
+    REGISTRY.register(Figures(deployment))
 
     async def hear(event: Event) -> None:
         # An event only says where to look. The control store says what is so, and the sweep looks anyway.
@@ -33,5 +40,6 @@ async def serve(deployment: Deployment, _options: ServeOptions) -> None:
         group.create_task(deployment.broker.consume(SCHEDULER, hear, prefetch=200, stop=deployment.stop))
         for chore in chores:
             group.create_task(deployment.every(deployment.settings.sweep_seconds, chore))
+        group.create_task(deployment.every(_PRUNE_SECONDS, partial(prune, deployment)))
     await deployment.broker.drain()
     await advancer.drain()
