@@ -48,6 +48,7 @@ class Settings(BaseSettings):
 
     lease_seconds: _Seconds = 15
     sweep_seconds: _Seconds = 5
+    tidy_seconds: _Seconds = 600
     max_attempts: int = Field(default=5, ge=1)
     retry_seconds: _Seconds = 2
     publish_deadline_seconds: _Seconds = 900
