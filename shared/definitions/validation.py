@@ -29,6 +29,9 @@ async def validate(files: Files, parser: "asyncpg.Connection", known_good: Files
         # Whatever else seems wrong with a file that does not parse may only follow from that.
         unparsed = {problem.path for problem in syntax}
         raise Refused(*syntax, *(each for each in refused.problems if each.path not in unparsed)) from None
+    for script in (each.script for task in pipeline.tasks.values() for each in task.checks if each.script):
+        problem = await syntax_problem(parser, script.path, script.text)
+        syntax += [problem] if problem else []
     if syntax:
         raise Refused(*syntax)
     return pipeline
