@@ -3,10 +3,13 @@
 from services.acquisition.lookups import load_lookup
 from services.acquisition.plans import acquire
 from services.acquisition.stand_ins import run_for_target
+from services.acquisition.vocabulary import load_vocabulary
 from shared.connections import find_connection
 from shared.definitions.acquisition import AcquisitionPlan
 from shared.definitions.lookups import Lookup
+from shared.definitions.omop import Vocabulary
 from shared.runs.outcome import Outcome
+from shared.warehouse.build import Build
 from shared.worker.deployment import Deployment
 from shared.worker.jobs import open_job
 from shared.worker.process import ServeOptions
@@ -14,14 +17,19 @@ from shared.worker.runtime import Assignment, work
 
 
 async def _acquire(assignment: Assignment) -> Outcome:
-    job = await open_job(assignment)
-    if isinstance(job.task.settings, Lookup):
-        return await run_for_target(job, load_lookup)
-    plan = job.task.settings_as(AcquisitionPlan)
     connections = assignment.deployment.settings.connections_file
-    return await run_for_target(
-        job, lambda build: acquire(build, find_connection(connections, plan.connection))
-    )
+
+    async def load(build: Build) -> Outcome:
+        task = build.job.task
+        if isinstance(task.settings, Lookup):
+            return await load_lookup(build)
+        if isinstance(task.settings, Vocabulary):
+            return await load_vocabulary(build, connections)
+        return await acquire(
+            build, find_connection(connections, task.settings_as(AcquisitionPlan).connection)
+        )
+
+    return await run_for_target(await open_job(assignment), load)
 
 
 async def serve(deployment: Deployment, options: ServeOptions) -> None:

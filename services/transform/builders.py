@@ -1,6 +1,9 @@
 """The builder for each kind of task."""
 
 from services.transform import care_gaps, measures, queries, risk_models
+from services.transform.omop.automation import build_post_automation, build_pre_automation
+from services.transform.omop.step import build_step
+from shared.definitions.omop import PostAutomation, PreAutomation, Step
 from shared.definitions.queries import (
     CareGap,
     FactorModel,
@@ -23,6 +26,9 @@ BUILDERS: dict[type[TaskSettings], Builder] = {
     FactorModel: risk_models.build_factor_model,
     Measure: measures.build_measure,
     MeasureResults: measures.assemble_results,
+    PreAutomation: build_pre_automation,
+    Step: build_step,
+    PostAutomation: build_post_automation,
 }
 
 

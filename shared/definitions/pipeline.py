@@ -11,6 +11,7 @@ from shared.definitions.folder import Files, Folder
 from shared.definitions.limits import MAX_TASKS
 from shared.definitions.linking import link
 from shared.definitions.lookups import read_lookups
+from shared.definitions.omop import read_omop
 from shared.definitions.queries import read_queries
 from shared.definitions.settings import PipelineSettings
 from shared.definitions.stages import RANK
@@ -67,7 +68,8 @@ def load_pipeline(files: Files) -> Pipeline:
     folder = Folder(files)
     settings = read_settings(folder)
     tasks: dict[str, Task] = {}
-    for task in link([task for read in _TASK_READERS for task in read(folder, settings)], folder, files):
+    found = [task for read in _TASK_READERS for task in read(folder, settings)]
+    for task in link([*found, *read_omop(folder, settings, found)], folder, files):
         other = tasks.setdefault(task.id, task)
         if other is not task:
             folder.problems.append(task.problem(f"{other.path} also defines {task.id}"))

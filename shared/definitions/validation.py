@@ -7,6 +7,7 @@ import asyncpg
 from shared.definitions.folder import File, Files, check_files, is_ignored
 from shared.definitions.limits import MAX_SQL_BYTES
 from shared.definitions.pipeline import Pipeline, load_pipeline
+from shared.omop.syntax import rule_problems
 from shared.problems import Problem, Refused
 from shared.sql.syntax import syntax_problem
 
@@ -32,6 +33,7 @@ async def validate(files: Files, parser: "asyncpg.Connection", known_good: Files
     for script in (each.script for task in pipeline.tasks.values() for each in task.checks if each.script):
         problem = await syntax_problem(parser, script.path, script.text)
         syntax += [problem] if problem else []
+    syntax += await rule_problems(parser, pipeline.tasks.values())
     if syntax:
         raise Refused(*syntax)
     return pipeline
