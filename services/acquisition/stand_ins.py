@@ -26,7 +26,7 @@ async def run_for_target(job: Job, builder: Builder) -> Outcome:
     if job.request.is_full_build:
         return await run_job(job, builder)
     published = await published_tables(job.warehouse)
-    job = replace(job, base=published)
+    job = replace(job, base=published, request=job.request.model_copy(update={"accept_shrink": ("*",)}))
     if not isinstance(job.task.settings, AcquisitionPlan):
         return await run_job(job, builder)
     cutter = await _cutter(job) if job.request.target is Target.SUBSAMPLE else None

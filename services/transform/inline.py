@@ -2,12 +2,13 @@
 
 import asyncio
 import secrets
-from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date
 
 from services.transform.builders import build_task
+from shared.definitions.omop import pieces_schema
 from shared.definitions.pipeline import Pipeline
 from shared.definitions.task import Task
 from shared.problems import Refused
@@ -62,7 +63,7 @@ class Workshop:
 
     async def build(self, pipeline: Pipeline, id: str, tables: Tables, key: str | None = None) -> Tables:
         """One task, without its checks: those judge the full build."""
-        task, request = _unchecked(pipeline.tasks[id]), RunRequest(target=self.target)
+        task, request = _unchecked(pipeline.tasks[id]), RunRequest(target=self.target, inline=True)
         inputs = inputs_of(pipeline, task, tables)
         job = Job(
             self.warehouse,
@@ -75,7 +76,7 @@ class Workshop:
             inputs,
             {},
         )
-        return {table.name: table for table in (await build_task(job)).tables}
+        return _by_steady_name((await build_task(job)).tables)
 
     async def build_all(
         self, pipeline: Pipeline, ids: Collection[str], given: Tables, reuse: Reuse = lambda *_: None
@@ -117,6 +118,19 @@ def inputs_of(pipeline: Pipeline, task: Task, tables: Tables) -> Tables:
             by_task[table.task].append(table.model_copy(update={"stale": False}))
     ended = {id: Outcome(tables=tuple(own)) for id, own in by_task.items()}
     return resolve_inputs(pipeline, task, ended, {})
+
+
+def _by_steady_name(tables: Iterable[Table]) -> Tables:
+    """An OMOP step numbers its pieces as it works. Two builds agree only on which piece of a kind each is."""
+    found, seen = {}, Counter[str]()
+    for table in tables:
+        name = table.name
+        if name.startswith(pieces_schema("")):
+            kind = name.rpartition("_")[0]
+            seen[kind] += 1
+            name = f"{kind} {seen[kind]}"
+        found[name] = table
+    return found
 
 
 def _unchecked(task: Task) -> Task:

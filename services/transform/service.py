@@ -16,8 +16,6 @@ from shared.worker.jobs import open_job
 from shared.worker.process import ServeOptions
 from shared.worker.runtime import Assignment, Handler, work
 
-_TIDY_SECONDS = 600
-
 
 async def _build(assignment: Assignment) -> Outcome:
     return await build_task(await open_job(assignment))
@@ -38,4 +36,6 @@ async def serve(deployment: Deployment, options: ServeOptions) -> None:
         if not options.stages or "publish" in options.stages:
             tidy = partial(tidy_after, deployment)
             group.create_task(deployment.broker.consume(TIDY, tidy, prefetch=1, stop=deployment.stop))
-            group.create_task(deployment.every(_TIDY_SECONDS, partial(tidy_all, deployment)))
+            group.create_task(
+                deployment.every(deployment.settings.tidy_seconds, partial(tidy_all, deployment))
+            )

@@ -48,6 +48,8 @@ class RunRequest(RunOptions):
     """The tasks whose schedules asked for it."""
     resumes: int | None = None
     study: str | None = None
+    inline: bool = Field(default=False, exclude=True)
+    """Made inside another task, to compare or to test. Only the rows are wanted, so nothing judges them."""
 
     @property
     def publishes(self) -> bool:

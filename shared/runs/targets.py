@@ -77,9 +77,7 @@ def _unless_selected(pipeline: Pipeline, request: RunRequest, published: Mapping
 
 def _assemblers(pipeline: Pipeline, id: str) -> set[str]:
     """The tasks that turn this one's private pieces into tables that someone can read."""
-    return {
-        other
-        for other in pipeline.graph.successors(id)
-        for read in pipeline.tasks[other].reads
-        if read.table.startswith("_") and pipeline.owners.get(read.table) is pipeline.tasks[id]
-    }
+    task, followers = pipeline.tasks[id], set(pipeline.graph.successors(id))
+    if all(name.startswith("_") for name in task.produces):
+        return followers
+    return {other for other in followers if pipeline.tasks[other].housekeeping}

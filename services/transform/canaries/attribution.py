@@ -17,7 +17,7 @@ from shared.runs.selection import downstream, upstream
 from shared.sql.quoting import split_name
 
 _PATIENT_COLUMNS = {"patient_id", "person_id", "patient_key", "patient"}
-_SHAPES_ROWS = {"file", "columns", "where", "exclude", "patient_key", "parent", "date_column", "reference"}
+_LEAVES_ROWS_ALONE = {"key", "checks", "freshness", "max_shrink", "incremental", "optional"}
 
 
 @dataclass
@@ -79,6 +79,13 @@ class Inquiry:
         before, after = (side.pipeline.fingerprints.get(id) for side in (self._old, self._new))
         return None if before == after else f"{before} {after}"
 
+    def _is_on_one_side(self, id: str) -> bool:
+        """The task is new or gone, or the baseline could not build it."""
+        old = self._old
+        return id not in self._new.pipeline.tasks or not any(
+            each.task == id for each in old.snapshot.tables.values()
+        )
+
     async def _examine(self, id: str) -> None:
         names = [
             name for name, table in self._tables.items() if table.task == id and await self._differs(name)
@@ -96,7 +103,7 @@ class Inquiry:
     async def _factors(self, id: str) -> frozenset[Factor]:
         """All that could have changed the task's rows."""
         old, new = self._old.pipeline, self._new.pipeline
-        if id not in old.tasks or id not in new.tasks or id in self._old.snapshot.failed:
+        if self._is_on_one_side(id):
             return frozenset({Factor("logic", frozenset({Change(Cause.LOGIC, id, self._logic_mark(id))}))})
         factors = await self._input_factors(id)
         if mark := self._logic_mark(id):
@@ -116,12 +123,12 @@ class Inquiry:
         by_identity: dict[str, set[str]] = defaultdict(set)
         for name in self._inputs(id):
             before, after = self._old.table(name), self._new.table(name)
-            if before is None or after is None:
-                continue  # only one side's logic can have read it
-            if not is_input(after):
+            if not is_input(self._tables[name]):
                 if name in self._origins or not await same(before, after):
                     by_origins[self._origins.get(name, frozenset())].add(name)
                 continue
+            if before is None or after is None:
+                continue  # only one side's logic can have read it
             if not await same(before, worlds.identity_only.get(name, before)):
                 by_identity[split_name(name)[0]].add(name)
             if not await same(before, worlds.data_only.get(name, after)):
@@ -149,8 +156,8 @@ class Inquiry:
         if rules[1] is None:
             is_lookup = split_name(after.name)[0] == "lookups"
             return Change(Cause.VOCABULARY, after.task, self._logic_mark(after.task) if is_lookup else None)
-        if rules[0] and rules[0].model_dump(include=_SHAPES_ROWS) != rules[1].model_dump(
-            include=_SHAPES_ROWS
+        if rules[0] and rules[0].model_dump(exclude=_LEAVES_ROWS_ALONE) != rules[1].model_dump(
+            exclude=_LEAVES_ROWS_ALONE
         ):
             return Change(Cause.LOGIC, after.task, self._logic_mark(after.task))
         return Change(Cause.SOURCE_DATA, after.name)
@@ -158,9 +165,8 @@ class Inquiry:
     async def _prove(self, id: str, name: str, factors: frozenset[Factor]) -> Proof[Factor]:
         suspects = frozenset(factor for factor in factors if factor.kind == "logic" or _only_follows(factor))
         before, after, lens = self._old.table(name), self._new.table(name), self._lens(name)
-        if before is None or after is None:
-            edits = frozenset(factor for factor in factors if factor.kind == "logic")
-            return Proof(edits or factors, unexplained=not factors)
+        if self._is_on_one_side(id):
+            return Proof(factors, unexplained=False)
         if not self._thorough and len(factors) == 1 and all(map(_only_follows, factors)):
             return Proof(factors, unexplained=False)
 

@@ -21,7 +21,7 @@ _DIGEST = (
 )
 _WITHOUT_SCRATCH_IDS = f"""(
     select jsonb_object_agg(key, case
-        when key !~ '_id$' or jsonb_typeof(value) <> 'number' then value
+        when key !~ '(^|_)id$' or jsonb_typeof(value) <> 'number' then value
         when value::numeric < {SCRATCH_IDS_FROM} then value
     end) from jsonb_each({{row}})
 )"""

@@ -9,6 +9,7 @@ from services.transform.inline import Workshop
 from shared.canaries.cutting import Cutter, readable
 from shared.canaries.snapshots import Snapshot
 from shared.canaries.sources import is_clinical, is_input, rule_of
+from shared.definitions.omop import VOCABULARY
 from shared.definitions.pipeline import Pipeline
 from shared.definitions.task import Task
 from shared.runs.inputs import Tables
@@ -37,7 +38,11 @@ class Rebuilder:
         outcome = await self.workshop.make(pipeline, self.cutter.subsample.path, allowed, cut)
         references = {name: table for name, table in sources.items() if not is_clinical(pipeline, name)}
         tables = references | {table.name: table for table in outcome.tables}
-        return {name: await self._kept_once(table) for name, table in tables.items()}, outcome.warnings
+        # The vocabulary is too large to compare, and is only loaded again when it has changed.
+        small = {
+            name: await self._kept_once(each) for name, each in tables.items() if each.task != VOCABULARY
+        }
+        return tables | small, outcome.warnings
 
     async def _kept_once(self, table: Table) -> Table:
         """Points at the baseline's table where that has the same rows and columns."""

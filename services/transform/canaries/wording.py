@@ -9,6 +9,7 @@ from services.transform.canaries.identity import describe
 from services.transform.canaries.sides import is_mapping
 from services.transform.canaries.worlds import Worlds
 from shared.canaries.records import FileChange, Variance
+from shared.definitions.omop import LOCAL_CONCEPTS, VOCABULARY
 from shared.definitions.pipeline import Pipeline
 from shared.definitions.subsamples import Cause
 from shared.omop.spec import Field
@@ -37,8 +38,7 @@ async def word(worlds: Worlds, charge: Charge) -> Variance:
             subjects = [new.tasks[id].path for id in subjects]
             explanation = _UNEXPLAINED.format(", ".join(subjects))
         case Cause.LOGIC:
-            paths = [path for path in changed_files(old, new, subjects) if not is_mapping(path)]
-            subjects = paths or changed_files(old, new, subjects) or _changed(old, new, _settings_files(new))
+            subjects = _logic_files(old, new, subjects)
             files = [file_change(old, new, path) for path in subjects]
             explanation = f"The logic changed: {', '.join(subjects) or 'the tasks that it is made from'}."
         case Cause.VOCABULARY:
@@ -67,6 +67,7 @@ def changed_files(old: Pipeline, new: Pipeline, ids: Iterable[str]) -> list[str]
     """Of these tasks' own files, and the functions that they call."""
     tasks = [pipeline.tasks[id] for id in ids for pipeline in (old, new) if id in pipeline.tasks]
     own = {path for task in tasks for path in (task.path, *(script.path for script in task.functions))}
+    own |= {LOCAL_CONCEPTS for task in tasks if task.id == VOCABULARY}
     folders = tuple(f"{task.id}/" for task in tasks if task.stage == "omop")
     every = old.files.keys() | new.files.keys()
     return _changed(old, new, (path for path in every if path in own or path.startswith(folders)))
@@ -87,8 +88,15 @@ def _changed(old: Pipeline, new: Pipeline, paths: Iterable[str]) -> list[str]:
     return sorted(path for path in paths if old.files.get(path) != new.files.get(path))
 
 
-def _settings_files(pipeline: Pipeline) -> list[str]:
-    return [path for path in pipeline.files if "/" not in path]
+def _logic_files(old: Pipeline, new: Pipeline, ids: list[str]) -> list[str]:
+    """Failing the tasks' own files: the pipeline's settings, and the OMOP steps that share a source with them."""
+    own = changed_files(old, new, ids)
+    around = [
+        path
+        for path in {*old.files, *new.files}
+        if "/" not in path or (path.startswith("omop/") and ids[0].startswith("omop/"))
+    ]
+    return [path for path in own if not is_mapping(path)] or own or _changed(old, new, around)
 
 
 def _is_vocabulary(path: str) -> bool:

@@ -13,7 +13,7 @@ from services.transform.canaries.identity import Link, Reshuffle, reshuffle
 from services.transform.canaries.sides import Side, is_mapping
 from services.transform.inline import Workshop
 from shared.canaries.cutting import people_of, readable
-from shared.canaries.sources import belongs, is_clinical
+from shared.canaries.sources import belongs, is_clinical, is_input
 from shared.definitions.pipeline import Pipeline, load_pipeline
 from shared.definitions.subsamples import Cause, Subsample
 from shared.problems import Refused
@@ -150,9 +150,13 @@ class Worlds:
         for factor in made:
             for name in factor.tables:
                 kinds[name].add(factor.kind)
-        tables = {**new, **old}
+        # Logic reads a table by name, so one that only tonight has can be there. Pieces are read as they come.
+        tables = {name: table for name, table in new.items() if table.is_public or is_input(table)} | old
         for name, changed in kinds.items():
             partly: Mapping[str, Tables] = {"identity": self.identity_only, "inputs": self.data_only}
             source = partly[min(changed)] if len(changed) == 1 and name in self.data_only else new
-            tables[name] = source.get(name) or tables[name]
+            if name in source:
+                tables[name] = source[name]
+            elif not tables[name].is_public:
+                del tables[name]
         return tables

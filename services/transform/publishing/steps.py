@@ -56,7 +56,8 @@ async def publish(assignment: Assignment) -> Outcome:
         release = await record_release(
             warehouse, tables, build=run.build, run=run.id, as_of=run.as_of, base=base
         )
-    await make_current(warehouse, release, base, deployment.settings.publish_deadline_seconds, session_name)
+    patience = deployment.settings.publish_deadline_seconds
+    await make_current(warehouse, release, base, patience, session_name, assignment.confirm)
     await mark_published(warehouse, run.build)
     tables = await release_tables(warehouse, release)
     return Outcome(release=release, fingerprints={table.task: table.fingerprint for table in tables.values()})
