@@ -67,6 +67,10 @@ class Ward:
     def __getattr__(self, name):
         return getattr(self.project, name)
 
+    def write(self, files):
+        self.project.write(files)
+        return self
+
     def frozen(self):
         self.run().succeeded()
         self.freeze()
