@@ -256,6 +256,9 @@ class _Compiler:
             their_domain = await self._scope.domain(f"coalesce({concept}, 0)", theirs)
             takes_all = rival.arrow.any_domain or rival.arrow.target == STEM
             fits = f"{their_domain} is not null" if takes_all else _fits(rival.arrow.target, their_domain)
+            if not takes_all and (several := " or ".join(self._scope.several)):
+                # Each of our targets meets each of theirs, and ours is theirs to take in every such pair.
+                fits = f"({fits} or ({several}) and {_fits(rival.arrow.target, domain)})"
             mapped_there.append(" and ".join([*filters, fits]))
             if rival.is_earlier or takes_all:
                 unmapped_there.append(" and ".join([*filters, f"{their_domain} is null"]))
