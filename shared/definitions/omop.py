@@ -79,9 +79,9 @@ class Step(StepFile):
     def expected(self) -> tuple[str, ...]:
         return self.plan.mapping.expected_tables if self.expected_tables is None else self.expected_tables
 
-    def means(self, pattern: str, table: str) -> bool:
-        """A check about `person` runs on each arrow's piece of it, such as `person_7`."""
-        return super().means(pattern.removeprefix("cdm."), table.rpartition("_")[0])
+    def whole_of(self, table: str) -> str:
+        """Each arrow fills a piece of its own, such as `person_7`."""
+        return f"cdm.{table.partition('.')[2].rpartition('_')[0]}"
 
 
 def pieces_schema(step: str) -> str:

@@ -236,7 +236,7 @@ def events(cdm, table, kind):
     return sorted(
         cdm.rows(
             f"select {prefix}_source_value, {prefix}_concept_id"
- f" from cdm.{table} where {prefix}_type_concept_id = {kind}"
+            f" from cdm.{table} where {prefix}_type_concept_id = {kind}"
         ),
         key=str,
     )
@@ -265,7 +265,7 @@ def test_a_source_concept_is_the_codes_own_and_a_lookup_of_null_is_null(cdm):
     found = dict(
         cdm.rows(
             "select condition_source_value, condition_source_concept_id"
- " from cdm.condition_occurrence where condition_type_concept_id = 1"
+            " from cdm.condition_occurrence where condition_type_concept_id = 1"
         )
     )
     assert (found["both"], found["old"], found["zzz"], found[None]) == (201, 203, 0, None)

@@ -58,7 +58,9 @@ def ids(project):
 
 
 def test_everyone_keeps_their_ids_and_none_is_reused(project):
-    conditions = "select condition_occurrence_id, person_id, condition_concept_id from cdm.condition_occurrence"
+    conditions = (
+        "select condition_occurrence_id, person_id, condition_concept_id from cdm.condition_occurrence"
+    )
     conditions += " order by 1"
     set_up(project, SOURCES, STEPS).run().succeeded()
     first, first_conditions = ids(project), project.rows(conditions)
