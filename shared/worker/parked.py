@@ -10,11 +10,11 @@ from typing import Literal
 
 from aio_pika import DeliveryMode, Message
 from aio_pika.abc import AbstractChannel, AbstractIncomingMessage, AbstractQueue
+from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
 from sqlalchemy import func, select
 
 from shared.control.exports import key_for
 from shared.control.store import Transaction
-from shared.events.broker import BROKER_FAULTS
 from shared.events.models import CONTENT_TYPE, parse_event
 from shared.events.topology import DURABLE, declare, declare_parked
 from shared.frozen import Frozen
@@ -77,7 +77,7 @@ async def open_lot(deployment: Deployment) -> AsyncIterator[Lot]:
                 connection, _ = await deployment.broker.open()
                 async with connection.channel(on_return_raises=True) as channel:
                     yield Lot(transaction, channel, await declare_parked(channel), key)
-        except BROKER_FAULTS:
+        except (AMQPError, ChannelInvalidStateError, OSError):
             raise Transient("The broker is not answering.") from None
 
 
