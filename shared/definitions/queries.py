@@ -23,9 +23,9 @@ from shared.sql.script import Script, parse_script
 MEASURE_RESULTS = "rdm.fact_measure_results"
 AFTER_PIPELINE = "after_pipeline"
 _HISTORY = "_history"
-_HEADER = re.compile(r"/\*---(?!-)(.*?)(?:(?<!-)-++)?\*/", re.DOTALL)
-"""More dashes than three make a banner, which many scripts begin with."""
-_LEADING_COMMENTS = re.compile(r"(\s|--[^\n]*\n|/\*(?!---(?!-)).*?\*/)*+", re.DOTALL)
+_DASHED_COMMENT = re.compile(r"/\*(-{3,}+)(.*?)(?:(?<!-)-++)?(?:\*/|\Z)", re.DOTALL)
+_LEADING_COMMENTS = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/)*+", re.DOTALL)
+_FIRST_KEY = re.compile(r'[\s{"]*(\w+)"?:')
 _Number = Annotated[Decimal, Field(allow_inf_nan=False, gt=-(10**15), lt=10**15)]
 _PopulationName = Annotated[Identifier, AfterValidator(lambda name: name.removeprefix("populations."))]
 
@@ -162,7 +162,9 @@ def read_queries(folder: Folder, pipeline: PipelineSettings) -> list[Task]:
 
 def _read_query(stage: str, file: File, pipeline: PipelineSettings) -> Task:
     schema, name, text = STAGES[stage].schema, file.name, sql_text(file)
-    settings = read_document(SETTINGS[stage], file.path, _header(text))
+    settings = read_document(
+        SETTINGS[stage], file.path, _header(file.path, text, SETTINGS[stage].model_fields)
+    )
     script = parse_script(file.path, text, schema)
     is_measure = isinstance(settings, Measure)
     check_parameters(script, ["as_of", "period_start", "period_end"] if is_measure else ["as_of"])
@@ -211,13 +213,21 @@ def sql_text(file: File) -> str:
     return file.text
 
 
-def _header(text: str) -> str:
-    """The YAML of the first comment, on the lines that it has in the file."""
-    leading = _LEADING_COMMENTS.match(text)
-    header = _HEADER.match(text, leading.end() if leading else 0)
-    if header is None:
-        return ""
-    return "\n" * text.count("\n", 0, header.start()) + header[1]
+def _header(path: str, text: str, keys: Collection[str]) -> str:
+    """The YAML of the settings comment, on the lines that it has in the file.
+
+    Many scripts have banners of dashes. Those are settings only if they begin with a setting's key.
+    """
+    leading, header = _LEADING_COMMENTS.match(text), None
+    for comment in _DASHED_COMMENT.finditer(text):
+        is_first = header is None and leading is not None and comment.start() < leading.end()
+        has_key = (key := _FIRST_KEY.match(comment[2])) and key[1] in keys
+        if is_first and (has_key or comment[1] == "---"):
+            header = "\n" * text.count("\n", 0, comment.start()) + comment[2]
+        elif has_key:
+            message = "settings go in one comment, ahead of all the SQL"
+            raise Refused(Problem.at(message, path, text, comment.start()))
+    return header or ""
 
 
 def check_parameters(script: Script, known: Collection[str]) -> None:
