@@ -14,11 +14,8 @@ from shared.definitions.task import digest_of
 from shared.runs.outcome import Outcome
 from shared.runs.request import Target
 from shared.warehouse.build import Build, Job
-from shared.warehouse.evidence import keep_evidence
 from shared.worker.jobs import open_job, run_job
 from shared.worker.runtime import Assignment
-
-_ROWS_KEPT = 1000
 
 
 async def run_alert(assignment: Assignment) -> Outcome:
@@ -42,8 +39,7 @@ async def _count_rows(build: Build) -> Outcome:
     job, found = build.job, build.draft("found")
     rows = await build.run_script(job.task.query, found)
     if rows:
-        kept = await build.fetch(f"select to_jsonb(found.*) from {found} found limit {_ROWS_KEPT}")
-        await keep_evidence(job.warehouse, job.build, job.task.id, "rows", [row[0] for row in kept])
+        await build.keep_rows("rows", f"table {found}")
     return Outcome(rows=rows)
 
 
