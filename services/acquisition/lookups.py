@@ -1,10 +1,9 @@
 """Loads a lookup from the pipeline's own files."""
 
 import asyncio
-import io
 
+from shared.definitions.lookups import Lookup
 from shared.runs.outcome import Outcome
-from shared.tabular.reader import read_sheet
 from shared.warehouse.build import Build
 from shared.warehouse.staging import Staging
 
@@ -12,7 +11,7 @@ from shared.warehouse.staging import Staging
 async def load_lookup(build: Build) -> Outcome:
     job = build.job
     (name,), path = job.task.produces, job.task.path
-    sheet = await asyncio.to_thread(read_sheet, io.BytesIO(job.pipeline.files[path]), path)
+    sheet = await asyncio.to_thread(job.task.settings_as(Lookup).read, path, job.pipeline.files[path])
     rows = await asyncio.to_thread(lambda: [row for _, row in sheet.rows])
     staging = await Staging.create(job)
     async with staging.loading(name, dict.fromkeys(sheet.header, "text")) as target:

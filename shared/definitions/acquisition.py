@@ -1,6 +1,5 @@
 """acquisition/NAME.yml: what to copy from one source."""
 
-import codecs
 import re
 from datetime import timedelta
 from fnmatch import fnmatchcase
@@ -12,12 +11,12 @@ from shared.definitions.checks import Check, key_checks
 from shared.definitions.column_types import check_type
 from shared.definitions.documents import Definition
 from shared.definitions.folder import YAML, Folder
+from shared.definitions.layout import LayoutSettings
 from shared.definitions.settings import PipelineSettings
 from shared.definitions.stages import STAGES
 from shared.definitions.task import Schedule, Task, TaskSettings, digest_of
 from shared.definitions.values import ConnectionName, Cron, Duration, Identifier, Identifiers, Zone
 from shared.problems import Problem, Refused, did_you_mean
-from shared.tabular.sheet import Layout
 
 _RESERVED = {
     *(stage.schema for stage in STAGES.values()),
@@ -31,21 +30,6 @@ def is_pattern(name: str) -> bool:
 
 def matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name.lower(), pattern.lower())
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise ValueError(f'"{name}" is not an encoding; cp1252 and utf-16 are') from None
-    return codecs.lookup(name).name
-
-
-def _delimiter(written: str) -> str:
-    delimiter = "\t" if written in ("tab", r"\t") else written
-    if not re.fullmatch(r"[\t\x01\x1f !#$%&*,/;<=>?@^`|~]", delimiter):
-        raise ValueError("a delimiter is `tab`, or one character such as , ; or |")
-    return delimiter
 
 
 def _file_pattern(pattern: str) -> str:
@@ -106,27 +90,9 @@ class Freshness(Definition):
         return self
 
 
-class FileSettings(Definition):
-    """What a table's files may leave in doubt."""
-
+class TablePlan(LayoutSettings):
     file: Annotated[str, AfterValidator(_file_pattern)] | None = None
     """A pattern below the connection's folder. The default is the file of the table's name."""
-    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
-    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
-    header_line: int | None = Field(default=None, ge=1, le=1000)
-    sheet: str | None = None
-    quoted: bool = True
-    short_rows: bool = False
-    nulls: tuple[str, ...] = ()
-    """Values that stand for NULL in every column, as an empty field does."""
-    decimal: Literal[".", ","] | None = None
-
-    @property
-    def layout(self) -> Layout:
-        return Layout(self.delimiter, self.header_line, self.sheet, self.quoted, self.short_rows)
-
-
-class TablePlan(FileSettings):
     source: Identifier | None = Field(default=None, alias="from")
     """Its name in a database, if that is another."""
     columns: dict[Identifier, ColumnPlan] = {}
@@ -135,6 +101,11 @@ class TablePlan(FileSettings):
     where: Annotated[str, AfterValidator(_condition)] | None = None
     """A condition in the source's SQL; for files, in PostgreSQL's."""
     date_order: Literal["dmy", "mdy"] | None = None
+    """Of dates that are text in the source."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers that are text in the source."""
+    nulls: tuple[str, ...] = ()
+    """Values of a file that stand for NULL in every column, as an empty field does."""
     optional: bool = False
     """An absent optional table is empty, with its declared columns."""
     key: Identifiers = ()

@@ -52,7 +52,7 @@ def decode(path: str, content: bytes) -> str:
 
 
 def read_document(model: type[D], path: str, text: str) -> D:
-    if len(text) > MAX_YAML_BYTES:
+    if len(text.encode()) > MAX_YAML_BYTES:
         raise Refused(Problem(f"YAML may be at most {MAX_YAML_BYTES:,} bytes", path))
     try:
         _check_shape(path, text)

@@ -26,7 +26,7 @@ _PATIENT = re.compile(r"(patient|person|member|pat|subject)(id|key|num)?|pid|mrn
 _SECRET = re.compile(r"ssn|socialsecurity\w*|passport\w*|drivers(licen[cs]e\w*)?|password\w*")
 # Digits that name something, and are never added up.
 _CODE = re.compile(
-    r"(.*(id|code|zip|fips|mrn|npi|phone|fax|number|num|no|key|udi|ndc|cpt)|(icd|zip|code|value).*)\d*"
+    r"(.*(id|code|zip|fips|mrn|npi|phone|fax|number|num|no|key|udi|ndc|cpt)|(icd|zip|code|value|diagnos).*)\d*"
 )
 _CHANGED = re.compile(r"(last)?(updated?|modified|changed)(at|on|date|time)?")
 _NOT_AN_EVENT = re.compile(r"birth|death|dob|stop|end|creat|updat|modif|chang")

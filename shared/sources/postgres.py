@@ -8,7 +8,7 @@ import asyncpg
 
 from shared.connections import Connection
 from shared.definitions.acquisition import AcquisitionPlan
-from shared.definitions.column_types import TEXTS, base_type
+from shared.definitions.column_types import MOMENTS, TEXTS, base_type
 from shared.faults import first_cause, is_transient
 from shared.runs.outcome import Transient
 from shared.sources.source import Copied, Link, Reading, SourceTable, choose_tables, unreadable
@@ -62,6 +62,11 @@ _REWRITTEN = """
     )
 """
 _SNAPSHOT_TRIES = 3
+_SHORT_YEAR = r"^\w{1,3}[-/. ]\w{1,3}[-/. ]\d\d?(?!\d)"
+_HINTS = {
+    "22007": "; a date needs a year of four digits",
+    "22008": "; `date_order` says which comes first, day or month",
+}
 
 
 class PostgresSource:
@@ -111,30 +116,33 @@ class PostgresSource:
     @asynccontextmanager
     async def _session(self, relation: str) -> AsyncIterator["asyncpg.Connection"]:
         """One is opened only when all are busy, so there are never more than the tables being copied."""
-        if self._holder_in_use.locked():
-            if self._idle:
-                connection = self._idle.pop()
-            else:
-                connection = await self._connect()
-                await connection.execute(
-                    f"{_BEGIN}; set transaction snapshot {literal(self._snapshot)}; set local lock_timeout = '1s'"
-                )
+        if self._holder_in_use.locked() and (connection := await self._second_session(relation)):
+            yield connection
+            self._idle.append(connection)
+        else:
+            async with self._holder_in_use:
+                yield self._holder
+
+    async def _second_session(self, relation: str) -> "asyncpg.Connection | None":
+        """None where only the session that holds the snapshot can read the table."""
+        if self._idle:
+            connection = self._idle.pop()
+        else:
             try:
-                await connection.execute(
-                    f"savepoint locking; select from {relation} limit 0; release locking"
-                )
-            except asyncpg.LockNotAvailableError:
-                # It queued behind a session that waits for the holder's lock, so only the holder can read on.
-                connection.terminate()
-            else:
-                yield connection
-                self._idle.append(connection)
-                return
-        async with self._holder_in_use:
-            yield self._holder
+                connection = await self._connect()
+            except asyncpg.TooManyConnectionsError:
+                return None
+            await connection.execute(f"{_BEGIN}; set transaction snapshot {literal(self._snapshot)}")
+        try:
+            await connection.execute(f"set local lock_timeout = '1s'; select from {relation} limit 0")
+        except asyncpg.LockNotAvailableError:
+            # It queued behind a session that is itself waiting for the holder's lock.
+            await connection.close()
+            return None
+        return connection
 
     async def copy(self, reading: Reading, target: Target) -> Copied:
-        query = _query(self._relations[reading.table], reading)
+        query = _query(self._relations[reading.table], self.tables[reading.table], reading)
         async with self._session(self._relations[reading.table]) as source:
             # Under YMD, text such as 01/02/2024 is an error and not a guess.
             await source.execute(f"set local datestyle = 'ISO, {reading.settings.date_order or 'YMD'}'")
@@ -152,7 +160,7 @@ class PostgresSource:
                 cause = first_cause(raised)
                 if not isinstance(cause, asyncpg.PostgresError) or is_transient(cause):
                     raise cause from None
-                hint = "; `date_order` says which comes first, day or month" * (cause.sqlstate == "22008")
+                hint = _HINTS.get(cause.sqlstate or "", "")
                 raise unreadable(
                     f"{reading.table}: {while_running(cause)}{hint}", whole_text(cause)
                 ) from None
@@ -174,12 +182,15 @@ async def _describe(holder: "asyncpg.Connection", relations: Mapping[str, str]) 
     }
 
 
-def _query(relation: str, reading: Reading) -> str:
+def _query(relation: str, found: SourceTable, reading: Reading) -> str:
     def value(column: str) -> str:
         kind = reading.columns[column]
         if base_type(kind).removesuffix("[]") in TEXTS:
             # A cast to varchar(n) would cut a long value short. The column that receives it refuses it instead.
             kind = base_type(kind).replace("character varying", "varchar").replace("character", "bpchar")
+        if base_type(kind) in MOMENTS and base_type(found.columns[column]) in TEXTS:
+            # PostgreSQL would guess the century of 01/02/54, so such a value is made into no date at all.
+            return f"regexp_replace(nullif(btrim({ident(column)}), ''), {literal(_SHORT_YEAR)}, 'no year ')::{kind}"
         return f"{ident(column)}::{kind}"
 
     conditions = [f"({reading.settings.where}\n)"] if reading.settings.where else []

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from shared.problems import Problem, Refused
-from shared.tabular.header import SAMPLE, Header, filled, header_index
+from shared.tabular.header import SAMPLE, TOTAL, Header, filled, header_index
 from shared.tabular.sheet import Layout, Record, Row, Sheet
 from shared.tabular.text import MAX_ROW_CHARACTERS, Text
 
@@ -121,5 +121,5 @@ def _plain_rows(header: Header, delimiter: str, patterns: Sequence[str | None]) 
     any_text = rf'(?:"[^"\0]*+(?:""[^"\0]*+)*+"|[^"{between}\n\0]*+)'
     fields = [any_text if each is None else f'(?:{each}|"(?:{each})?"|)' for each in patterns]
     like_header = re.escape(header.written[0].strip())
-    unusual = rf'[\s"{between}]*?\n|\\\.|\ufeff|[ "]*+(?i:{like_header})'
+    unusual = rf'[\s"{between}]*?\n|\\\.|\ufeff|[ "]*+(?:(?i:{like_header})|{TOTAL})'
     return re.compile(rf"(?:(?!{unusual}){between.join(fields)}\n)++")

@@ -10,7 +10,10 @@ from shared.tabular.sheet import Layout, Record, Row
 
 SAMPLE = 100
 """How many records are looked at."""
+_MAX_COLUMNS = 1600
+TOTAL = "(?i:(?:grand |sub)?totals?:?)"
 _WHERE = "`header_line` says which line is the header"
+_TOTAL = re.compile(TOTAL)
 # A number other than a year, a date, or the start of a UUID.
 _VALUE = re.compile(r"(?!(19|20)\d\d$)[-+]?\d[\d.,/:TZ +-]*|[0-9a-f]{8}-[0-9a-f]{4}-.*")
 
@@ -25,6 +28,8 @@ def column_name(written: str) -> str:
 
 def check_names(names: Sequence[str], path: str, line: int | None = None) -> None:
     """Speaks of places and not of names, since a line that is mistaken for the header holds values."""
+    if len(names) > _MAX_COLUMNS:
+        raise Refused(Problem(f"a table in PostgreSQL may have at most {_MAX_COLUMNS:,} columns", path, line))
     places: dict[str, int] = {}
     for place, name in enumerate(names, 1):
         if name and places.setdefault(name, place) != place:
@@ -40,8 +45,10 @@ def header_index(records: Sequence[Record]) -> int:
     for index in range(first + 1, min(len(records), first + 10)):
         line, fields = records[index]
         is_apart = line > records[index - 1][0] + 1 + sum(each.count("\n") for each in records[index - 1][1])
-        if is_apart and filled(fields) > max(_span(above) for _, above in records[:index]):
-            return first if _has_values(fields) else index
+        widest, below = max(_span(each) for _, each in records[:index]), records[index + 1 :]
+        if is_apart and filled(fields) > widest:
+            leads_wider_rows = 2 * sum(_span(each) > widest for _, each in below) > len(below)
+            return index if leads_wider_rows and not _has_values(fields) else first
     return first
 
 
@@ -55,6 +62,12 @@ def _has_values(fields: Sequence[str]) -> bool:
     return any(_VALUE.fullmatch(each.strip()) for each in fields)
 
 
+def _is_total(fields: Sequence[str]) -> bool:
+    return (
+        bool(_TOTAL.fullmatch(fields[0])) and "" in fields and not any(map(str.isalpha, "".join(fields[1:])))
+    )
+
+
 @dataclass(frozen=True)
 class Header:
     path: str
@@ -62,7 +75,7 @@ class Header:
     written: list[str]
     names: list[str]
     """By place, up to the last column. A place that is not a column has an empty name."""
-    short_rows: bool
+    layout: Layout
     skipped: Counter[str] = field(default_factory=Counter)
 
     @classmethod
@@ -86,7 +99,7 @@ class Header:
         if not names[0] and any(fields[0].strip() for _, fields in records[index + 1 :]):
             names[0] = "column_1"  # the row labels of R and pandas
         check_names(names, path, line)
-        return cls(path, line, written, names, layout.short_rows, Counter(title_lines=index))
+        return cls(path, line, written, names, layout, Counter(title_lines=index))
 
     @property
     def columns(self) -> list[str]:
@@ -102,9 +115,15 @@ class Header:
             self.skipped["repeated_headers"] += 1
             return None
         if len(fields) != width:
-            if filled(fields[width:]) or (len(fields) < width and not self.short_rows):
+            if filled(fields[width:]) or (len(fields) < width and not self.layout.short_rows):
                 raise self._misfit(line, len(fields))
             fields = (fields + [""] * width)[:width]
+        if self.layout.total_rows != "keep" and _is_total(fields):
+            if self.layout.total_rows is None:
+                message = "this line looks like a total, and not a row; `total_rows` says which: skip or keep"
+                raise Refused(Problem(message, self.path, line))
+            self.skipped["total_rows"] += 1
+            return None
         if all(self.names):
             return [each or None for each in fields]
         for place, name in enumerate(self.names):
@@ -133,7 +152,8 @@ def _refuse_doubt(records: Sequence[Record], index: int, path: str) -> None:
     if index:
         # "name" over "Doe, John" may as well be one column as a title over two.
         is_close = len(first) == 1 and line == first_line + index
-        in_doubt = is_close and len(fields) == 2 and first[0].isidentifier()
+        is_narrow = len(fields) == 2 and (first[0].isidentifier() or fields[1].startswith(" "))
+        in_doubt = is_close and (is_narrow or index >= len(records) - 1)
     else:
         is_apart = len(records) > 1 and records[1][0] > line + 1
         in_doubt = is_apart and filled(first) == 1 and " " in "".join(first).strip()

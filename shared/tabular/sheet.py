@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 Row = list[str | None]
 Record = tuple[int, list[str]]
@@ -24,6 +25,8 @@ class Layout:
     """False where a quotation mark is data like any other character."""
     short_rows: bool = False
     """Lets a row end early. Its last fields are then empty."""
+    total_rows: Literal["skip", "keep"] | None = None
+    """A row that looks like a spreadsheet's total is refused unless this says what it is."""
     backslash_escapes: bool = False
     r"""Reads `\"` and `\\` as a quotation mark and a backslash, as Usagi writes them."""
 
@@ -35,7 +38,7 @@ class Sheet:
     rows: Iterator[tuple[int, Row]]
     """Each with the line on which it starts. An empty field is None."""
     skipped: Counter[str] = field(default_factory=Counter)
-    """The lines read so far that were not rows: `title_lines`, `blank_rows` and `repeated_headers`."""
+    """The lines read so far that were not rows: `title_lines`, `blank_rows` and so on."""
     types: Mapping[str, str] = field(default_factory=dict)
     """PostgreSQL's types, from a format that has types."""
     delimiter: str = ","

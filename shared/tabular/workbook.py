@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain, islice
@@ -20,7 +21,7 @@ def read_workbook(stream: IO[bytes], path: str, layout: Layout) -> Sheet:
     records = _records(stream, path, layout.sheet)
     sample = list(islice(records, SAMPLE + (layout.header_line or 0)))
     # A workbook does not store the empty cells at the end of a row.
-    header = Header.find(sample, path, Layout(header_line=layout.header_line, short_rows=True))
+    header = Header.find(sample, path, replace(layout, short_rows=True))
     below = (record for record in chain(sample, records) if record[0] > header.line)
     rows = ((line, row) for line, fields in below if (row := header.fit(line, fields)))
     return Sheet(header.columns, rows, header.skipped)

@@ -169,7 +169,7 @@ def test_a_plan_chooses_tables_columns_and_rows(plan, any_database):
         "{columns: {name: integer}}": "people: ",
         "{columns: {name: varchar(3)}}": "truncation",
         "{where: nome = 1}": "nome",
-        "{exclude_columns: [sssn]}": 'has no column "sssn", so what it was meant to keep out might land. Did you mean "ssn"',
+        "{exclude_columns: [sssn]}": 'might land. Did you mean "ssn"',
     }.items():
         failure = plan(any_database.url, f"tables: {{people: {table}}}").failure()
         assert (failure.reason, message in str(failure), "Zebulon" in str(failure)) == (
@@ -179,6 +179,8 @@ def test_a_plan_chooses_tables_columns_and_rows(plan, any_database):
         )
     ehr = plan(any_database.url, "tables: {people: {columns: {born: date}, date_order: dmy}}").run()
     assert ehr.rows("people", "born::text") == [("1980-01-02",), ("1990-02-01",)]
+    any_database.execute("update people set born = '01/02/54'")
+    assert "four" in str(ehr.failure())
 
 
 def test_a_filter_cannot_write_to_the_source(plan, database, mysql):
@@ -206,6 +208,11 @@ def test_a_schema_can_be_read_with_rights_to_only_some_columns(plan, database, s
 
     assert "permission denied for table people" in str(plan(url, "schema: emr").failure())
     assert plan(url, "schema: emr\nexclude_columns: [ssn]").run().rows("people") == [(1,)]
+    database.execute(f"""
+        create table emr.visits as select 1 as id; grant select on emr.visits to {role};
+        alter role {role} connection limit 1
+    """)
+    assert plan(url, "schema: emr\nexclude_columns: [ssn]").run().outcome.rows == 2
     assert "invalid password" in str(plan(url.replace(":x@", ":wrong@")).failure())
 
 
