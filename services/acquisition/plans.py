@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 from pydantic import JsonValue
 
-from services.acquisition.columns import misfits
 from services.acquisition.guards import freshness_column, newest_row, shrunken, too_old
+from services.acquisition.misfits import misfits
 from services.acquisition.tables import TableCopy, TableResult
 from shared.connections import Connection
 from shared.definitions.acquisition import AcquisitionPlan

@@ -9,10 +9,10 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from services.acquisition.columns import absent_columns, declared_types, kept_columns
 from services.acquisition.drift import Drift, find_drift
 from services.acquisition.guards import freshness_column
 from services.acquisition.incremental import cursor_problem, merge, resume_point
+from services.acquisition.misfits import absent_columns
 from shared.definitions.acquisition import AcquisitionPlan, TablePlan
 from shared.definitions.column_types import MOMENTS, base_type
 from shared.definitions.task import digest_of
@@ -76,12 +76,14 @@ class TableCopy:
 
     @cached_property
     def kept(self) -> dict[str, str]:
-        return kept_columns(self.plan, self.table, self.found) if self.found else {}
+        """The columns that are copied, with their types in the source."""
+        found = self.found.columns if self.found else {}
+        return {name: kind for name, kind in found.items() if not self.plan.excludes(self.table, name)}
 
     @cached_property
     def columns(self) -> dict[str, str]:
         """As the warehouse will have them."""
-        return self.kept | declared_types(self.settings)
+        return self.kept | {name: column.type for name, column in self.settings.columns.items()}
 
     @property
     def from_files(self) -> bool:

@@ -32,6 +32,15 @@ def matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name.lower(), pattern.lower())
 
 
+def loosely(column: str) -> str:
+    """The same for `Patient ID` and `patient_id`."""
+    return re.sub(r"[\s_-]+", "_", column.lower())
+
+
+def column_matches(column: str, pattern: str) -> bool:
+    return matches(column, pattern) or matches(loosely(column), loosely(pattern))
+
+
 def _file_pattern(pattern: str) -> str:
     if "\\" in pattern or {"", ".", ".."} & set(pattern.split("/")):
         raise ValueError("give a name or a pattern inside the connection's folder, such as 2025/visits*.csv")
@@ -162,6 +171,10 @@ class AcquisitionPlan(TaskSettings):
 
     def table(self, name: str) -> TablePlan:
         return (self.tables or {}).get(self.entry_for(name) or "") or TablePlan()
+
+    def excludes(self, table: str, column: str) -> bool:
+        patterns = (*self.exclude_columns, *self.table(table).exclude_columns)
+        return any(column_matches(column, pattern) for pattern in patterns)
 
     def all_checks(self) -> tuple[Check, ...]:
         tables = (self.tables or {}).items()

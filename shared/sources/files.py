@@ -1,7 +1,6 @@
 """The files of a folder or a bucket, as tables."""
 
 import asyncio
-import re
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 import asyncpg
 
 from shared.connections import Connection
-from shared.definitions.acquisition import AcquisitionPlan, TablePlan, is_pattern, matches
+from shared.definitions.acquisition import AcquisitionPlan, TablePlan, is_pattern, loosely, matches
 from shared.definitions.folder import is_ignored
 from shared.problems import Problem, Refused, did_you_mean
 from shared.runs.outcome import Transient
@@ -43,7 +42,7 @@ class FileSource:
         self.available = sorted(by_table)
         self._chosen = self._choose(by_table)
         self._files = {table: self._describe(each, plan.table(table)) for table, each in self._chosen.items()}
-        self.tables = {table: _as_table(files, plan.table(table)) for table, files in self._files.items()}
+        self.tables = {table: _as_table(files, plan, table) for table, files in self._files.items()}
 
     def _list(self) -> list[Entry]:
         entries = set(self._storage.list(deep=False))
@@ -184,26 +183,28 @@ def path_matches(path: str, pattern: str) -> bool:
     return fits and (path_matches(below, rest) if below and rest else below == rest)
 
 
-def loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.lower())
-
-
 def _known_as(name: str, header: Collection[str], known: Sequence[str]) -> str:
     """A header's `patient id` is the plan's, or an earlier file's, `patient_id`."""
     alike = (each.lower() for each in known if each.lower() not in header and loosely(each) == loosely(name))
     return name if name in known else next(alike, name)
 
 
-def _as_table(files: Sequence[_File], settings: TablePlan) -> SourceTable:
+def _as_table(files: Sequence[_File], plan: AcquisitionPlan, table: str) -> SourceTable:
+    settings = plan.table(table)
     columns: dict[str, str] = {}
     for file in files:
         for name, kind in file.columns.items():
-            if columns.setdefault(name, kind) != kind and name not in settings.columns:
+            if (
+                columns.setdefault(name, kind) != kind
+                and name not in settings.columns
+                and not plan.excludes(table, name)
+            ):
                 message = f'"{name}" is {kind} here and {columns[name]} in an earlier file; `columns` says which to use'
                 raise unreadable(Problem(message, file.entry.path))
     warnings = []
     for name in columns:
-        if lacking := [file for file in files if name not in file.columns]:
+        lacking = [file for file in files if name not in file.columns]
+        if lacking and not plan.excludes(table, name):
             path = lacking[0].entry.path
             if name not in settings.columns:
                 warnings.append(

@@ -67,8 +67,7 @@ def test_rows_that_postgresql_parses_equal_rows_that_the_reader_parses(file_plan
     fields = ["", '""', "a", " ", "\\.", "\\N", "x", '"a,""b""\n\\.\n"', 'é"', '"\r\n"', "\t", "Total", "a\\"]
     for width in (1, 2, 3):
         lines = [
-            ",".join(dice.choices(fields, k=width)) + dice.choice(["\n", "\r\n", ",\n"])
-            for _ in range(5000)
+            ",".join(dice.choices(fields, k=width)) + dice.choice(["\n", "\r\n", ",\n"]) for _ in range(5000)
         ]
         files[f"t{width}.csv"] = (",".join("xyz"[:width]) + "\n" + "".join(lines)).encode()
     ehr = file_plan(files, "tables: {'*': {header_line: 1, delimiter: ',', total_rows: skip}}").run()

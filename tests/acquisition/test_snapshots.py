@@ -107,19 +107,21 @@ def test_a_reload_that_is_under_way_is_waited_for_and_not_read_as_empty(plan, in
 
 def test_a_truncate_that_comes_later_waits_and_blocks_nothing(plan, inline, database):
     database.execute("; ".join(f"create table {each} as select 1 as id" for each in "abc"))
-    held = GATED.replace("(1)", "(2)")
-    ehr = plan(
-        database.url,
-        f'max_connections: 2\ntables: {{a: {{where: "{held}"}}, b: {{where: "{GATED}"}}, c: {{}}}}',
-    )
+    second = GATED.replace("(1)", "(2)")
+    tables = f'{{a: {{where: "{GATED}"}}, b: {{where: "{second}"}}, c: {{}}}}'
+    ehr = plan(database.url, f"max_connections: 2\ntables: {tables}")
     with session(inline, database, "select") as run:
-        with session(inline, database, "select pg_advisory_lock(2)"):
-            with closed_gate(inline, database):
-                started = ehr.start()
-                eventually(lambda: waiting(database) == 2)
-                truncated = run("truncate c")
-                eventually(lambda: waiting(database, "relation"))
-            # The session that copied b cannot lock c, and leaves it to the one that holds the snapshot.
+        with session(inline, database, "select pg_advisory_lock(1), pg_advisory_lock(2)") as gates:
+            started = ehr.start()
+            eventually(lambda: waiting(database) == 2)
+            truncated = run("truncate c")
+            eventually(lambda: waiting(database, "relation"))
+            # The session that has no lock on c goes on. It cannot get one, and leaves c to the other.
+            gates(f"""
+                select pg_advisory_unlock(objid::bigint) from pg_locks
+                where locktype = 'advisory' and not granted and pid in (select pid {OURS})
+                    and pid not in (select pid from pg_locks where relation = 'c'::regclass)
+            """).result()
             eventually(lambda: database.value(f"select count(*) {OURS}") == 1)
         ehr.finish(started)
         truncated.result()

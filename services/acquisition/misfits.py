@@ -1,29 +1,10 @@
-"""Which of a source's columns reach the warehouse, and as what."""
+"""Where a plan does not fit its source, said before anything is copied."""
 
 from collections.abc import Iterator, Mapping
 
-from shared.definitions.acquisition import AcquisitionPlan, TablePlan, is_pattern, matches
+from shared.definitions.acquisition import AcquisitionPlan, TablePlan, column_matches, is_pattern
 from shared.problems import did_you_mean
-from shared.sources.files import loosely
 from shared.sources.source import Source, SourceTable
-
-
-def _excludes(pattern: str, column: str) -> bool:
-    return matches(column, pattern) or matches(loosely(column), loosely(pattern))
-
-
-def kept_columns(plan: AcquisitionPlan, table: str, found: SourceTable) -> dict[str, str]:
-    """With their types in the source."""
-    patterns = (*plan.exclude_columns, *plan.table(table).exclude_columns)
-    return {
-        name: kind
-        for name, kind in found.columns.items()
-        if not any(_excludes(each, name) for each in patterns)
-    }
-
-
-def declared_types(settings: TablePlan) -> dict[str, str]:
-    return {name: column.type for name, column in settings.columns.items()}
 
 
 def misfits(plan: AcquisitionPlan, source: Source) -> Iterator[str]:
@@ -49,7 +30,7 @@ def _idle_exclusions(
     """A misspelt or renamed column would otherwise land."""
     columns = {column for table in tables.values() for column in table.columns}
     for name in patterns:
-        if tables and not is_pattern(name) and not any(_excludes(name, column) for column in columns):
+        if tables and not is_pattern(name) and not any(column_matches(column, name) for column in columns):
             yield (
                 f'exclude_columns: {place} has no column "{name}", so what it was meant to keep out might land.'
                 + did_you_mean(name, columns)
