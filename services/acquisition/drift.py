@@ -2,42 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Literal
 
 from shared.definitions.acquisition import TablePlan
 from shared.definitions.column_types import INTEGERS, TEXTS, base_type
 from shared.definitions.pipeline import Pipeline
-from shared.frozen import Frozen
+from shared.runs.acquired import Drift
 from shared.sql.tokens import tokenize
 
 _WIDENINGS = ((*INTEGERS, "numeric"), ("real", "double precision"), tuple(reversed(TEXTS)))
-_MOST_NAMES = 12
-
-
-class Drift(Frozen):
-    column: str
-    change: Literal["new", "missing", "retyped"]
-    was: str | None = None
-    now: str | None = None
-    readers: tuple[str, ...] = ()
-    """The tasks that name the column, or that read all of the table's columns."""
-    fails: bool = False
-
-    def describe(self, table: str) -> str:
-        column = f'the column "{self.column}" of {table}'
-        if self.change == "new":
-            return f"{column} is new, and was taken as {self.now}."
-        more = f" and {len(self.readers) - _MOST_NAMES} more" if len(self.readers) > _MOST_NAMES else ""
-        readers = (
-            f"It is read by {', '.join(self.readers[:_MOST_NAMES])}{more}."
-            if self.readers
-            else "No task reads it."
-        )
-        if self.change == "missing":
-            remedy = "Stop using it, or declare it under `columns` with `optional: true` to have it NULL."
-            return " ".join([f"{column} is gone from the source.", readers, *[remedy] * self.fails])
-        remedy = "Give it a type under `columns`: the old one to convert it, or the new one to accept it."
-        return " ".join([f"{column} was {self.was} and is now {self.now}.", readers, *[remedy] * self.fails])
 
 
 def find_drift(

@@ -9,10 +9,11 @@ from pydantic import JsonValue
 
 from services.acquisition.guards import freshness_column, newest_row, shrunken, too_old
 from services.acquisition.misfits import misfits
-from services.acquisition.tables import TableCopy, TableResult
+from services.acquisition.tables import TableCopy
 from shared.connections import Connection
 from shared.definitions.acquisition import AcquisitionPlan
 from shared.faults import first_cause
+from shared.runs.acquired import TableResult
 from shared.runs.outcome import Outcome, TaskFailed
 from shared.runs.states import Reason
 from shared.sources.opening import open_source

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Literal
 
 from pydantic import JsonValue
 
-from services.acquisition.drift import Drift, find_drift
+from services.acquisition.drift import find_drift
 from services.acquisition.guards import freshness_column
 from services.acquisition.incremental import cursor_problem, merge, resume_point
 from services.acquisition.misfits import absent_columns
@@ -18,26 +17,11 @@ from shared.definitions.column_types import MOMENTS, base_type
 from shared.definitions.task import digest_of
 from shared.frozen import Frozen
 from shared.problems import did_you_mean
+from shared.runs.acquired import Drift, TableResult
 from shared.runs.outcome import Table
 from shared.sources.source import Reading, Source, SourceTable, check_name
 from shared.warehouse.build import Job
 from shared.warehouse.staging import Staging, Target
-
-
-class TableResult(Frozen):
-    """A task's `details` has one for each table, under `tables`."""
-
-    state: Literal["copied", "merged", "absent", "failed", "not_copied"]
-    rows: int | None = None
-    seconds: float | None = None
-    files: int | None = None
-    fetched: int | None = None
-    """Of a merge: the rows that were read again, changed or not."""
-    deleted: int | None = None
-    counts: dict[str, int] = {}
-    """What a stated rule changed or left out, such as `zero_dates` or `blank_rows`."""
-    drift: tuple[Drift, ...] = ()
-    warnings: tuple[str, ...] = ()
 
 
 class Notes(Frozen):

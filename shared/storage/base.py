@@ -35,6 +35,9 @@ class Storage(Protocol):
     def delete(self, path: str) -> None:
         """Does nothing if it is not there."""
 
+    def delete_unfinished(self, folder: str) -> None:
+        """What a process that died in `create` left in `folder`. Nothing may be writing there."""
+
     def delete_folder(self, folder: str) -> None:
         """With all that is in it, unfinished copies too. Does nothing if it is not there."""
 

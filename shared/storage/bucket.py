@@ -78,6 +78,9 @@ class BucketStorage:
         with self._explaining(path), suppress(exceptions.NotFound):
             self._bucket.blob(self._key(path)).delete(retry=_RETRY)
 
+    def delete_unfinished(self, folder: str) -> None:
+        """An upload that never ends is no object, and Cloud Storage discards it."""
+
     def delete_folder(self, folder: str) -> None:
         for entry in self.list(check_path(folder)):
             self.delete(entry.path)

@@ -68,6 +68,11 @@ class FolderStorage:
         with self._explaining(path):
             self._locate(path).unlink(missing_ok=True)
 
+    def delete_unfinished(self, folder: str) -> None:
+        with self._explaining(folder):
+            for draft in self._locate(folder).rglob(f".*{_UNFINISHED}"):
+                draft.unlink(missing_ok=True)
+
     def delete_folder(self, folder: str) -> None:
         with self._explaining(folder):
             if (top := self._locate(folder)).is_dir():
