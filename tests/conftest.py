@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from nightrounds.stack import ANALYST, CONTROL_STORE, OWNER, Stack, private_environment
+from tests.containers import ContainerStack
 from tests.harness import Database, Project
 
 settings.register_profile(
@@ -31,6 +32,11 @@ def pytest_addoption(parser):
         help="Leave PostgreSQL and RabbitMQ running there, so that the next session starts sooner."
         " NIGHTROUNDS_HOME=FOLDER nightrounds down stops them.",
     )
+    parser.addoption(
+        "--containers",
+        action="store_true",
+        help="Run PostgreSQL and RabbitMQ in Docker. Tests that control those servers are skipped.",
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -47,7 +53,10 @@ def _no_outside_deployment(tmp_path_factory):
 def servers(request, tmp_path_factory):
     """The stack, with its servers up and no service started."""
     kept = request.config.getoption("--keep-servers")
-    stack = Stack(Path(kept or tmp_path_factory.mktemp("home")), private_environment() | QUICK, UNSYNCED)
+    kind = ContainerStack if request.config.getoption("--containers") else Stack
+    if kept and kind is ContainerStack:
+        pytest.exit("--keep-servers cannot keep containers.", pytest.ExitCode.USAGE_ERROR)
+    stack = kind(Path(kept or tmp_path_factory.mktemp("home")), private_environment() | QUICK, UNSYNCED)
     try:
         if kept:
             _forget_earlier_sessions(stack)
