@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager, suppress
 import aio_pika
 import structlog
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractExchange, AbstractIncomingMessage
-from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
+from aio_pika.exceptions import ChannelNotFoundEntity
 
 from shared.events.models import CONTENT_TYPE, Event, parse_event
 from shared.events.topology import Queue, declare, declare_all
 from shared.faults import is_transient
+from shared.problems import Refused
 
 log = structlog.get_logger()
 Handler = Callable[[Event], Awaitable[None]]
@@ -35,13 +36,14 @@ async def _calling(seconds: float = _PATIENCE) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield
-    except (AMQPError, ChannelInvalidStateError, OSError, RuntimeError, asyncio.CancelledError) as error:
-        # aiormq cancels the calls of a channel that closes, and may report our own cancelling as a fault.
+    except (BrokerUnavailable, Refused):
+        raise
+    except (Exception, asyncio.CancelledError) as error:
+        # For a line that drops, aiormq may raise anything: StopAsyncIteration, a bare Exception, CancelledError.
+        # It may also report our own cancelling as a fault.
         if task and task.cancelling():
             raise asyncio.CancelledError from error
-        raise BrokerUnavailable(
-            str(error) if isinstance(error, BrokerUnavailable) else type(error).__name__
-        ) from error
+        raise BrokerUnavailable(type(error).__name__) from error
 
 
 class Broker:
@@ -82,10 +84,16 @@ class Broker:
             # Not mandatory: most events are there for whoever may subscribe, and nobody has to.
             await exchange.publish(message, routing_key, mandatory=False)
 
+    @asynccontextmanager
+    async def channel(self, seconds: float = _PATIENCE) -> AsyncIterator[AbstractChannel]:
+        """For a few calls. Whatever it took and did not settle goes back when it closes."""
+        connection, _ = await self.open()
+        async with _calling(seconds), connection.channel(on_return_raises=True) as channel:
+            yield channel
+
     async def waiting(self, queue: Queue) -> int:
         """How many messages no consumer has taken. A queue that was deleted is made again."""
-        connection, _ = await self.open()
-        async with _calling(), connection.channel() as channel:
+        async with self.channel() as channel:
             return (await declare(channel, queue)).declaration_result.message_count or 0
 
     async def consume(self, queue: Queue, handle: Handler, *, prefetch: int, stop: asyncio.Event) -> None:
@@ -96,6 +104,8 @@ class Broker:
                 await self._consume_until_lost(queue, handle, prefetch, stop)
             except BrokerUnavailable as error:
                 log.warning("broker unavailable", queue=queue.name, error=str(error))
+                if isinstance(error.__cause__, ChannelNotFoundEntity):
+                    self._exchange = None  # it was deleted, with every binding, so start afresh
                 await asyncio.sleep(1)
             finally:
                 self.consumers[queue] = False
@@ -141,12 +151,12 @@ class Broker:
         except Exception as error:
             if not is_transient(error):
                 if not isinstance(error, NotNow):
-                    log.exception("could not handle an event", routing_key=event.routing_key)
+                    log.exception("could not handle an event", type=f"{event.family}.{event.name}")
                 await asyncio.sleep(1)
                 return await _if_possible(message.reject(requeue=True))
             # Sent back, it would use up its deliveries during an outage, and be parked as poison.
             log.warning(
-                "left an event to the sweep", routing_key=event.routing_key, error=type(error).__name__
+                "left an event to the sweep", type=f"{event.family}.{event.name}", error=type(error).__name__
             )
         await _if_possible(message.ack())
 

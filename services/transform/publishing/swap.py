@@ -38,7 +38,7 @@ async def make_current(
     base: int | None,
     patience: float,
     session: str,
-    confirm: Callable[[], Awaitable[None]] | None = None,
+    confirm: Callable[[], Awaitable[None]],
 ) -> None:
     """Only while `base` is current, so that old data never replaces newer. Repeating it changes nothing.
 
@@ -49,8 +49,7 @@ async def make_current(
     before, after = await release_tables(warehouse, base), await release_tables(warehouse, release)
     async with warehouse.owner() as connection:
         await connection.execute(f"set application_name = {literal(session)}; set search_path = pg_catalog")
-        if confirm:
-            await confirm()
+        await confirm()
         if await _is_already_current(connection, release, base):
             return None
         await _outwait_snapshots(connection, release, warehouse.roles.builder, deadline)
