@@ -1,11 +1,13 @@
 """Every error as an RFC 9457 problem document."""
 
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
 import structlog
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from sqlalchemy.exc import DBAPIError
 from starlette.exceptions import HTTPException
 
 from services.api.access import Forbidden, Throttled, Unauthenticated
@@ -14,6 +16,7 @@ from shared.frozen import Frozen
 from shared.problems import Conflict, NotFound, Problem, Refused
 
 log = structlog.get_logger()
+_NOT_TEXT = "22021"
 _STATUS = {Unauthenticated: 401, Forbidden: 403, NotFound: 404, Conflict: 409, Throttled: 429}
 
 
@@ -35,6 +38,8 @@ def describe(error: Exception) -> ProblemDocument:
         status, detail = 422, "\n".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
     elif isinstance(error, HTTPException):
         status, detail = error.status_code, error.detail
+    elif isinstance(error, DBAPIError) and getattr(error.orig, "sqlstate", None) == _NOT_TEXT:
+        status, detail = 422, "A name or a text holds a NUL character."
     elif is_transient(error):
         status, detail = 503, "A database is not answering. Try again shortly."
     else:
@@ -54,6 +59,13 @@ def problem_response(_request: Request, error: Exception) -> JSONResponse:
     )
 
 
-def handle_errors(app: FastAPI) -> None:
-    for kind in (Refused, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, problem_response)
+def handle_errors(app: FastAPI, as_page: Callable[[Request, ProblemDocument], Awaitable[Response]]) -> None:
+    """Outside /api it is a person who reads the answer."""
+
+    async def respond(request: Request, error: Exception) -> Response:
+        if request.url.path.startswith("/api/"):
+            return problem_response(request, error)
+        return await as_page(request, describe(error))
+
+    for kind in (Refused, RequestValidationError, HTTPException, DBAPIError, Exception):
+        app.add_exception_handler(kind, respond)

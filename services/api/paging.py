@@ -1,5 +1,6 @@
 """Lists, a page at a time."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Query
@@ -33,3 +34,9 @@ async def fetch_page(
         items=[model.model_validate(row._mapping) for row in rows[: window.limit]],
         next_offset=window.offset + window.limit if len(rows) > window.limit else None,
     )
+
+
+def page_of(items: Sequence[T], window: Window) -> Page[T]:
+    """For a list that is already in memory."""
+    end = window.offset + window.limit
+    return Page(items=list(items[window.offset : end]), next_offset=end if end < len(items) else None)

@@ -1,14 +1,19 @@
 """Pipelines at a glance."""
 
-from datetime import datetime
+from datetime import date, datetime
 
 from sqlalchemy import func, select
 
 from services.api.caller import Caller
 from services.api.paging import Page, Window, fetch_page
-from shared.control.tables import pipelines, runs, ticks
+from shared.control.revisions import current_revision, read_manifest
+from shared.control.tables import blobs, pipelines, runs, ticks
+from shared.definitions.folder import Folder
+from shared.definitions.pipeline import read_settings
 from shared.definitions.settings import PipelineSettings
 from shared.frozen import Frozen
+from shared.runs.inputs import Tables
+from shared.warehouse.releases import published_tables
 
 
 class PipelineSummary(Frozen):
@@ -44,3 +49,37 @@ async def describe(caller: Caller, name: str) -> PipelineDetail:
     revision, pipeline = await caller.deployment.pipelines.current(name)
     tasks = {id: pipeline.needs(id) for id, task in pipeline.tasks.items() if not task.housekeeping}
     return PipelineDetail(revision=revision, settings=pipeline.settings, tasks=tasks)
+
+
+async def settings_of(caller: Caller, name: str) -> PipelineSettings:
+    """Reads one file, where loading a large pipeline would take seconds."""
+    manifest = await read_manifest(caller.store, await current_revision(caller.store, name))
+    path = "pipeline.yml" if "pipeline.yml" in manifest else "pipeline.yaml"
+    found = await caller.store.execute(select(blobs.c.content).where(blobs.c.sha256 == manifest[path]))
+    return read_settings(Folder({path: found.scalar_one()}))
+
+
+async def published(caller: Caller, name: str) -> Tables:
+    """The current release's tables: their sizes and dates, and no row."""
+    return await published_tables(await caller.deployment.warehouses.of(await settings_of(caller, name)))
+
+
+class Freshness(Frozen):
+    as_of: date
+    copied_at: dict[str, datetime]
+    """When each source was read."""
+    stale: int
+    """How many tables missed their turn, and are carried over from an earlier run."""
+
+
+def freshness(tables: Tables) -> Freshness | None:
+    """Of what readers see now, so a rollback makes it older and a selection makes no source newer."""
+    public = sorted((table for table in tables.values() if table.is_public), key=lambda table: table.built_at)
+    if not public:
+        return None
+    copied_at = {
+        table.task.removeprefix("acquisition/"): table.built_at
+        for table in public
+        if table.task.startswith("acquisition/") and not table.name.startswith(("lookups.", "vocab."))
+    }
+    return Freshness(as_of=public[-1].as_of, copied_at=copied_at, stale=sum(table.stale for table in public))

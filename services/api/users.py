@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from pydantic import Field, JsonValue
 from sqlalchemy import exists, func, select, update
@@ -45,6 +45,11 @@ class Token(Frozen):
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
+
+    @property
+    def state(self) -> str:
+        has_expired = self.expires_at is not None and self.expires_at <= datetime.now(UTC)
+        return "revoked" if self.revoked_at else "expired" if has_expired else "active"
 
 
 class NewToken(Token):
@@ -100,7 +105,7 @@ async def list_users(caller: Caller, window: Window) -> Page[User]:
     return await fetch_page(caller.store, select(users).order_by(users.c.name), User, window)
 
 
-async def save_user(caller: Caller, name: str, permissions: Permissions) -> User:
+async def save_user(caller: Caller, name: str, permissions: Permissions, *, is_new: bool = False) -> User:
     caller.actor.require(Role.ADMIN)
     if not re.fullmatch(USER_NAME, name):
         raise Refused("A user's name is up to 100 letters, digits and _ . @ + -")
@@ -108,6 +113,8 @@ async def save_user(caller: Caller, name: str, permissions: Permissions) -> User
     async with caller.store.transaction() as transaction:
         admins = select(users.c.name).where(users.c.role == Role.ADMIN, users.c.active)
         await transaction.execute(admins.with_for_update(key_share=True))
+        if is_new and (await transaction.execute(select(exists().where(users.c.name == name)))).scalar():
+            raise Conflict(f'There is already a user "{name}".')
         saved = await transaction.execute(
             insert(users)
             .values(name=name, **values)
@@ -122,9 +129,11 @@ async def save_user(caller: Caller, name: str, permissions: Permissions) -> User
     return User.model_validate(saved.one()._mapping)
 
 
-async def list_tokens(caller: Caller, window: Window) -> Page[Token]:
+async def list_tokens(caller: Caller, window: Window, user: str | None = None) -> Page[Token]:
     """An admin sees everyone's."""
     statement = select(tokens).order_by(tokens.c.id.desc())
+    if user:
+        statement = statement.where(tokens.c.user == user)
     if not caller.actor.can(Role.ADMIN):
         statement = statement.where(tokens.c.user == caller.actor.name)
     return await fetch_page(caller.store, statement, Token, window)

@@ -1,0 +1,77 @@
+"""The geometry of charts. Templates turn it into SVG."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+WIDTH, HEIGHT = 520, 190
+LEFT, RIGHT, TOP, BOTTOM = 52, 490, 12, 164
+_MOST_DATES = 5
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    day: date
+    value: float
+
+
+@dataclass(frozen=True)
+class LineChart:
+    series: dict[str, list[Point]]
+    levels: list[tuple[float, float]]
+    """Each grid line's y, and its value."""
+    days: list[tuple[float, date]]
+
+
+def shares(values: Sequence[float | None]) -> list[float]:
+    """Each as a percentage of the largest, for bars that start from zero."""
+    most = max((value or 0 for value in values), default=0)
+    return [round(100 * (value or 0) / most, 2) if most else 0 for value in values]
+
+
+def stacked(counts: Mapping[str, int]) -> list[tuple[str, float, float]]:
+    """Each part's name, start and width in percent. One in thousands is still wide enough to see."""
+    total = sum(counts.values())
+    widths = {name: max(count / total, 0.03) for name, count in counts.items() if count}
+    scale, start, parts = 100 / (sum(widths.values()) or 1), 0.0, []
+    for name, width in widths.items():
+        parts.append((name, round(start, 2), round(width * scale, 2)))
+        start += width * scale
+    return parts
+
+
+def round_step(span: float, most: int) -> float:
+    """The least of 1, 2 and 5 times a power of ten that covers `span` in `most` steps."""
+    power = 10.0 ** math.floor(math.log10(span / most))
+    return next(power * each for each in (1, 2, 5, 10) if power * each * most >= span)
+
+
+def line_chart(series: Mapping[str, Mapping[date, float]], least_top: float) -> LineChart:
+    """From zero, on a true time scale."""
+    days = sorted({day for values in series.values() for day in values})
+    highest = max([least_top, *(value for values in series.values() for value in values.values())])
+    step = round_step(highest, 5)
+    steps = math.ceil(round(highest / step, 6))
+
+    def x(day: date) -> float:
+        share = (day - days[0]) / (days[-1] - days[0]) if len(days) > 1 else 0.5
+        return round(LEFT + 10 + share * (RIGHT - LEFT - 10), 1)
+
+    def y(value: float) -> float:
+        return round(BOTTOM - value / (steps * step) * (BOTTOM - TOP), 1)
+
+    labelled: list[tuple[float, date]] = []
+    for day in reversed(days):
+        if not labelled or labelled[-1][0] - x(day) >= (RIGHT - LEFT) / _MOST_DATES:
+            labelled.append((x(day), day))
+    return LineChart(
+        {
+            name: [Point(x(day), y(value), day, value) for day, value in sorted(values.items())]
+            for name, values in series.items()
+        },
+        [(y(n * step), n * step) for n in range(steps + 1)],
+        labelled,
+    )

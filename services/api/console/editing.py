@@ -1,0 +1,26 @@
+"""A file, opened for its editor."""
+
+from dataclasses import dataclass
+
+from services.api import versions
+from services.api.access import Forbidden
+from services.api.caller import Caller
+from services.api.console.listings import as_text
+from services.api.versions import FileVersion
+
+
+@dataclass(frozen=True)
+class Opened:
+    version: FileVersion
+    text: str | None
+    """None where it is not text, is too long, or is withheld."""
+    withheld: bool = False
+    """It holds patients' values, and the reader lacks `phi`."""
+
+
+async def open_file(caller: Caller, name: str, path: str, version: int | None = None) -> Opened:
+    try:
+        found, content = await versions.download(caller, name, path, version)
+    except Forbidden:
+        return Opened(await versions.find_version(caller, name, path, version), None, withheld=True)
+    return Opened(found, as_text(content))

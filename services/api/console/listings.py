@@ -1,0 +1,59 @@
+"""A file's text as numbered lines: around a fault, or against another version."""
+
+import difflib
+from dataclasses import dataclass
+from typing import Literal
+
+from shared.definitions.limits import MAX_SQL_BYTES
+from shared.problems import Problem
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    number: int | None = None
+    kind: Literal["same", "marked", "added", "removed", "gap"] = "same"
+
+
+def as_text(content: bytes | None) -> str | None:
+    """With plain line ends. None for what is too long to edit in a page, or is not text."""
+    if content is None or len(content) > MAX_SQL_BYTES or b"\0" in content:
+        return None
+    try:
+        return content.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        return None
+
+
+def as_saved(text: str, before: bytes) -> bytes:
+    """A browser sends CRLF whatever the file had. The file keeps its own line ends, and its byte-order mark."""
+    text = text.replace("\r\n", "\n")
+    if b"\r\n" in before:
+        text = text.replace("\n", "\r\n")
+    return text.encode("utf-8-sig" if before.startswith(b"\xef\xbb\xbf") else "utf-8")
+
+
+def numbered(text: str, marked: int | None = None) -> list[Line]:
+    lines = text.removesuffix("\n").split("\n")
+    return [Line(line, n, "marked" if n == marked else "same") for n, line in enumerate(lines, 1)]
+
+
+def excerpt(content: bytes | None, problem: Problem, around: int = 3) -> list[Line]:
+    text = as_text(content)
+    if text is None or problem.line is None:
+        return []
+    return numbered(text, problem.line)[max(0, problem.line - 1 - around) : problem.line + around]
+
+
+def difference(before: str, after: str) -> list[Line]:
+    """What changed, with three lines around each change. A removed line has no number."""
+    old, new = before.splitlines(), after.splitlines()
+    lines: list[Line] = []
+    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes():
+        if lines:
+            lines.append(Line("", kind="gap"))
+        for tag, old_start, old_end, start, end in group:
+            if tag != "equal":
+                lines += [Line(text, kind="removed") for text in old[old_start:old_end]]
+            lines += [Line(new[n], n + 1, "same" if tag == "equal" else "added") for n in range(start, end)]
+    return lines

@@ -1,0 +1,54 @@
+"""Last night at a glance."""
+
+import asyncio
+from dataclasses import dataclass
+
+import asyncpg
+from fastapi import APIRouter, Response
+
+from services.api import history, pipelines
+from services.api.caller import Caller
+from services.api.console.visit import Visit
+from services.api.paging import Paged
+from services.api.pipelines import Freshness, PipelineSummary
+from shared.problems import Refused
+from shared.runs.records import Run
+
+router = APIRouter()
+_RUNS_SHOWN, _WAREHOUSE_SECONDS = 14, 3
+# Setting a warehouse up takes connections of its own, and a deployment may have dozens.
+_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Glance:
+    pipeline: PipelineSummary
+    runs: list[Run]
+    freshness: Freshness | None
+
+
+@router.get("/")
+async def show_home(visit: Visit, window: Paged) -> Response:
+    caller = visit.caller
+    page = await pipelines.list_pipelines(caller, window)
+    runs = await history.latest_prod_runs(caller, [each.name for each in page.items], _RUNS_SHOWN)
+    turns = asyncio.Semaphore(_AT_ONCE)
+    fresh = await asyncio.gather(*(_freshness(caller, each, turns) for each in page.items))
+    glances = [Glance(each, runs[each.name], found) for each, found in zip(page.items, fresh, strict=True)]
+    return await visit.page("home", glances=glances, page=page, window=window, slots=_RUNS_SHOWN)
+
+
+async def _freshness(caller: Caller, pipeline: PipelineSummary, turns: asyncio.Semaphore) -> Freshness | None:
+    """A warehouse that is down must not take Home with it: that is when Home is needed."""
+    if pipeline.published_at is None:
+        return None
+    try:
+        async with turns, asyncio.timeout(_WAREHOUSE_SECONDS):
+            return pipelines.freshness(await pipelines.published(caller, pipeline.name))
+    except (OSError, Refused, asyncpg.PostgresError, asyncpg.InterfaceError):
+        return None
+
+
+@router.get("/pipelines")
+async def list_pipelines(visit: Visit) -> Response:
+    return visit.go("/")

@@ -1,0 +1,90 @@
+"""Numbers, times and states, as a person reads them."""
+
+from datetime import UTC, datetime
+from typing import Protocol
+
+_TONES = {
+    "good": ("succeeded", "passed", "loaded", "delivered", "accepted", "active"),
+    "bad": ("failed", "error"),
+    "warn": ("partial", "warned", "missing", "interrupted", "stale"),
+    "held": ("held", "open"),
+    "busy": ("running",),
+    "waiting": ("pending", "queued"),
+}
+_TONE_OF = {state: tone for tone, states in _TONES.items() for state in states}
+
+
+class Timed(Protocol):
+    @property
+    def started_at(self) -> datetime | None: ...
+    @property
+    def finished_at(self) -> datetime | None: ...
+
+
+def tone(state: str) -> str:
+    """Each tone has a shape as well as a colour."""
+    return _TONE_OF.get(state, "off")
+
+
+def title(name: str) -> str:
+    return "OMOP" if name == "omop" else name.replace("_", " ").capitalize()
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
+
+
+def change(now: int | None, before: int | None) -> str:
+    """Nothing where there is nothing to compare, or no difference."""
+    if now is None or before is None or now == before:
+        return ""
+    share = abs(now - before) / before if before else 0
+    size = f"{abs(now - before):,}" + (f" ({share:.1%})" if share >= 0.001 else "")
+    return ("+" if now > before else "\N{MINUS SIGN}") + size
+
+
+def took(work: Timed) -> float | None:
+    """In seconds; so far, if it has not finished."""
+    if work.started_at is None:
+        return None
+    return max(0, ((work.finished_at or datetime.now(UTC)) - work.started_at).total_seconds())
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def relative(moment: datetime, now: datetime | None = None) -> str:
+    seconds = (moment - (now or datetime.now(UTC))).total_seconds()
+    minutes = int(abs(seconds) // 60)
+    if not minutes:
+        return "in under a minute" if seconds > 0 else "just now"
+    hours = minutes // 60
+    span = f"{minutes} min" if not hours else f"{hours} h" if hours < 48 else f"{hours // 24} days"
+    return f"in {span}" if seconds > 0 else f"{span} ago"
+
+
+def clock(moment: datetime) -> str:
+    """The page's script puts it in the reader's own zone."""
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def size(count: int) -> str:
+    if count < 1000:
+        return counted(count, "byte")
+    return f"{count / 1000:.1f} kB" if count < 999_950 else f"{count / 1e6:.1f} MB"
