@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
+from shared.runs.results import Rate
+
 WIDTH, HEIGHT = 520, 190
 LEFT, RIGHT, TOP, BOTTOM = 52, 490, 12, 164
 _MOST_DATES = 5
@@ -20,7 +22,7 @@ class Point:
 
 @dataclass(frozen=True)
 class LineChart:
-    series: dict[str, list[Point]]
+    points: list[Point]
     levels: list[tuple[float, float]]
     """Each grid line's y, and its value."""
     days: list[tuple[float, date]]
@@ -49,10 +51,11 @@ def round_step(span: float, most: int) -> float:
     return next(power * each for each in (1, 2, 5, 10) if power * each * most >= span)
 
 
-def line_chart(series: Mapping[str, Mapping[date, float]], least_top: float) -> LineChart:
-    """From zero, on a true time scale."""
-    days = sorted({day for values in series.values() for day in values})
-    highest = max([least_top, *(value for values in series.values() for value in values.values())])
+def rate_chart(rates: Sequence[Rate]) -> LineChart:
+    """From zero, on a true time scale. A period with nobody in it has no point."""
+    values = {each.period_end: each.rate for each in rates if each.rate is not None}
+    days = [each.period_end for each in rates]
+    highest = max([0.05, *values.values()])
     step = round_step(highest, 5)
     steps = math.ceil(round(highest / step, 6))
 
@@ -67,11 +70,5 @@ def line_chart(series: Mapping[str, Mapping[date, float]], least_top: float) -> 
     for day in reversed(days):
         if not labelled or labelled[-1][0] - x(day) >= (RIGHT - LEFT) / _MOST_DATES:
             labelled.append((x(day), day))
-    return LineChart(
-        {
-            name: [Point(x(day), y(value), day, value) for day, value in sorted(values.items())]
-            for name, values in series.items()
-        },
-        [(y(n * step), n * step) for n in range(steps + 1)],
-        labelled,
-    )
+    points = [Point(x(day), y(value), day, value) for day, value in values.items()]
+    return LineChart(points, [(y(n * step), n * step) for n in range(steps + 1)], labelled)

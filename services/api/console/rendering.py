@@ -9,7 +9,7 @@ from typing import Any
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from services.api.console import charts, links, listings, wording
+from services.api.console import charts, links, listings, reports, wording
 
 STATIC = Path(__file__).with_name("static")
 EDITION = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(STATIC.iterdir())))).hexdigest()[:10]
@@ -43,6 +43,7 @@ _templates.globals |= {
     "to": links,
     "charts": charts,
     "numbered": listings.numbered,
+    "reports_of": reports.reports_of,
     "once_key": lambda: secrets.token_hex(16),
     "edition": EDITION,
 }

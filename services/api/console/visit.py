@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import quote, unquote, urlencode
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Form, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BeforeValidator
 
@@ -25,6 +25,8 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 BlankIsNone = BeforeValidator(lambda value: value or None)
 """A browser sends an empty field as an empty text."""
+OnceKey = Annotated[str | None, Form(max_length=200)]
+"""Drawn when the form was shown, so that sending it twice starts one run."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Protocol
 _TONES = {
     "good": ("succeeded", "passed", "loaded", "delivered", "accepted", "active"),
     "bad": ("failed", "error"),
-    "warn": ("partial", "warned", "missing", "interrupted", "stale"),
+    "warn": ("partial", "warned", "warning", "missing", "interrupted", "stale"),
     "held": ("held", "open"),
     "busy": ("running",),
     "waiting": ("pending", "queued"),
@@ -27,7 +27,7 @@ def tone(state: str) -> str:
 
 
 def title(name: str) -> str:
-    return "OMOP" if name == "omop" else name.replace("_", " ").capitalize()
+    return name.upper() if name in ("omop", "csv") else name.replace("_", " ").capitalize()
 
 
 def number(value: float | None) -> str:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import asyncpg
 from fastapi import APIRouter, Response
 
-from services.api import history, pipelines
+from services.api import exports, history, pipelines
 from services.api.caller import Caller
 from services.api.console.visit import Visit
-from services.api.paging import Paged
+from services.api.paging import Paged, Window
 from services.api.pipelines import Freshness, PipelineSummary
 from shared.problems import Refused
 from shared.runs.records import Run
@@ -35,7 +35,10 @@ async def show_home(visit: Visit, window: Paged) -> Response:
     turns = asyncio.Semaphore(_AT_ONCE)
     fresh = await asyncio.gather(*(_freshness(caller, each, turns) for each in page.items))
     glances = [Glance(each, runs[each.name], found) for each, found in zip(page.items, fresh, strict=True)]
-    return await visit.page("home", glances=glances, page=page, window=window, slots=_RUNS_SHOWN)
+    in_flight = await exports.list_exports(caller, Window(limit=1000), in_flight=True)
+    return await visit.page(
+        "home", exports=in_flight.items, glances=glances, page=page, window=window, slots=_RUNS_SHOWN
+    )
 
 
 async def _freshness(caller: Caller, pipeline: PipelineSummary, turns: asyncio.Semaphore) -> Freshness | None:

@@ -10,7 +10,7 @@ from pydantic import Field
 from services.api import history, pipelines, runs
 from services.api.caller import Id
 from services.api.console import links
-from services.api.console.visit import BlankIsNone, Visit
+from services.api.console.visit import BlankIsNone, OnceKey, Visit
 from services.api.history import RunSearch
 from shared.control.runs import last_published
 from shared.frozen import Frozen
@@ -18,8 +18,6 @@ from shared.runs.request import RunOptions, Target
 from shared.runs.states import RunState
 
 router = APIRouter()
-Key = Annotated[str | None, Form(max_length=200)]
-"""Drawn when the form was shown, so that sending it twice starts one run."""
 _RUNS_CHARTED = 60
 
 
@@ -80,7 +78,7 @@ async def start_run(visit: Visit, name: str, form: Annotated[StartForm, Form()])
 
 
 @router.post("/pipelines/{name}/rollback")
-async def roll_back(visit: Visit, name: str, key: Key = None) -> Response:
+async def roll_back(visit: Visit, name: str, key: OnceKey = None) -> Response:
     return visit.go(links.run((await runs.roll_back(visit.caller, name, key)).id))
 
 
@@ -92,6 +90,6 @@ async def cancel_run(visit: Visit, id: Id) -> Response:
 
 @router.post("/runs/{id}/resume")
 async def resume_run(
-    visit: Visit, id: Id, accept_shrink: Annotated[str, Form()] = "", key: Key = None
+    visit: Visit, id: Id, accept_shrink: Annotated[str, Form()] = "", key: OnceKey = None
 ) -> Response:
     return visit.go(links.run((await runs.resume(visit.caller, id, _words(accept_shrink), key)).id))
