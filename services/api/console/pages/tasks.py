@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from services.api import history, pipelines, rows
+from services.api import history, lineage, pipelines, rows
 from services.api.console import graph, links, listings
 from services.api.console.editing import open_file
 from services.api.console.outline import TaskSearch
@@ -73,6 +73,15 @@ async def show_task(visit: Visit, name: str, task_id: str) -> Response:
         needs=[pipeline.tasks[id] for id in pipeline.needs(task.id)],
         readers=[pipeline.tasks[id] for id in sorted(pipeline.graph.successors(task.id))],
     )
+
+
+@router.get("/columns/{task_id:path}")
+async def show_columns(visit: Visit, name: str, task_id: str) -> Response:
+    task = _task((await visit.deployment.pipelines.current(name))[1], task_id)
+    traced = await lineage.trace(visit.caller, name, task.id)
+    coming = [link for link in traced.columns if link.target == traced.table]
+    going = [link for link in traced.columns if link.source == traced.table]
+    return await visit.page("columns", name=name, task=task, lineage=traced, coming=coming, going=going)
 
 
 @router.get("/preview/{task_id:path}")
