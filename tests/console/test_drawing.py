@@ -1,0 +1,135 @@
+"""Layouts, listings and wording, which are pure."""
+
+from datetime import UTC, date, datetime, timedelta
+from itertools import combinations
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from services.api.console import charts, graph, listings, outline, timeline, wording
+from shared.problems import Problem
+from shared.runs.records import TaskRecord
+from shared.runs.results import Rate
+
+MIDNIGHT = datetime(2025, 6, 30, tzinfo=UTC)
+
+
+def record(id, state="succeeded", start=0, end=1, needs=()):
+    return TaskRecord.model_construct(
+        id=id,
+        stage=id.partition("/")[0],
+        state=state,
+        depends_on=needs,
+        started_at=None if start is None else MIDNIGHT + timedelta(seconds=start),
+        finished_at=None if end is None else MIDNIGHT + timedelta(seconds=end),
+    )
+
+
+@st.composite
+def graphs(draw):
+    bands = sorted(draw(st.lists(st.sampled_from("abc"), min_size=1, max_size=30)))
+    return [
+        graph.Node(str(n), band, "", "", [str(each) for each in draw(st.sets(st.integers(-1, n - 1), max_size=3))])
+        for n, band in enumerate(bands)
+    ]
+
+
+@given(graphs())
+def test_every_node_is_inside_its_band_clear_of_the_others_and_below_what_it_needs(nodes):
+    drawing = graph.draw(nodes)
+    places = {node.id: (x, y) for node, x, y in drawing.nodes}
+    bands = {name: (top, top + height) for name, top, height in drawing.bands}
+    for node, x, y in drawing.nodes:
+        assert 0 < x < drawing.width - drawing.node_width
+        assert bands[node.band][0] < y < bands[node.band][1] - drawing.node_height
+        assert all(places[need][1] < y for need in node.needs if need in places)
+    for (x1, y1), (x2, y2) in combinations(places.values(), 2):
+        assert abs(x1 - x2) > drawing.node_width or abs(y1 - y2) > drawing.node_height
+    assert len(drawing.edges) == sum(need != "-1" for node in nodes for need in node.needs)
+
+
+def test_a_neighbourhood_has_ancestors_and_descendants_but_no_cousins_and_is_bounded():
+    needs = {"parent": ["root"], "me": ["parent"], "cousin": ["root"], "child": ["me", "cousin"]}
+    assert graph.neighbourhood(needs, "me") == {"root", "parent", "me", "child"}
+    chain = {str(n): [str(n - 1)] for n in range(1, 3000)}
+    near = graph.neighbourhood(chain, "1500")
+    assert {"1499", "1501"} < near
+    assert len(near) <= graph.MOST_NODES
+
+
+def test_a_large_run_is_drawn_as_a_node_for_each_stage_and_state():
+    tasks = [
+        *(record(f"transformers/t{n}") for n in range(2999)),
+        record("transformers/broken", "failed"),
+        record("measures/m", "cancelled", needs=("transformers/broken",)),
+    ]
+    assert [(node.label, node.needs) for node in outline.stage_nodes(1, tasks)] == [
+        ("2,999 tasks", []),
+        ("broken", []),
+        ("m", ["transformers failed"]),
+    ]
+
+
+def test_a_timeline_puts_tasks_on_one_scale_and_a_running_one_reaches_now():
+    tasks = [record("acquisition/a", end=25), record("measures/m", start=50, end=None), record("alerts/x", start=None)]
+    drawn = timeline.draw(tasks, MIDNIGHT + timedelta(seconds=100))
+    assert [(span.left, span.width) for lane in drawn.lanes for _, span in lane.bars] == [(0, 25), (50, 50)]
+    assert drawn.ticks[:2] == [(0, "0 s"), (20, "20 s")]
+
+
+def test_the_timeline_of_a_large_run_keeps_the_longest_tasks_and_counts_the_rest():
+    (lane,) = timeline.draw([record(f"measures/m{n}", end=n) for n in range(3000)], MIDNIGHT).lanes
+    assert min(span.seconds for _, span in lane.bars) == lane.left_out == 2850
+
+
+def test_one_failure_in_thousands_can_be_seen_in_its_stages_bar():
+    (_, _, good), (_, left, bad) = charts.stacked({"succeeded": 2999, "failed": 1})
+    assert (bad > 2, left, round(good + bad)) == (True, good, 100)
+
+
+def test_a_rate_chart_starts_at_zero_keeps_time_true_and_skips_an_empty_period():
+    rates = [
+        Rate.model_construct(period_end=date(2025, 1, day), rate=rate)
+        for day, rate in ((1, 0.0), (2, 0.4), (3, None), (5, 0.8))
+    ]
+    first, second, last = charts.rate_chart(rates).points
+    assert (first.y, second.y, last.y) == (charts.BOTTOM, (charts.TOP + charts.BOTTOM) / 2, charts.TOP)
+    assert second.x - first.x == pytest.approx((last.x - first.x) / 4, abs=0.1)
+
+
+def test_an_excerpt_counts_lines_as_the_error_did():
+    lines = listings.excerpt("\ufeffone\r\ntwo\x0c\u2028\r\nthree\r\n".encode(), Problem("", "a.sql", 3), around=1)
+    assert [(line.number, line.kind) for line in lines] == [(2, "same"), (3, "marked")]
+    assert lines[1].text == "three"
+
+
+@pytest.mark.parametrize("content", [b"a\nb\n", b"a\r\nb\r\n", b"\xef\xbb\xbfa\r\nb", b"\n\na"])
+def test_a_file_that_is_opened_and_saved_keeps_its_bytes(content):
+    assert listings.as_saved(listings.as_text(content).replace("\n", "\r\n"), content) == content
+
+
+def test_a_difference_shows_each_change_with_its_surroundings():
+    before = [str(n) for n in range(1, 21)]
+    lines = listings.difference("\n".join(before), "\n".join(["one", *before[1:], "21"]))
+    assert [(line.kind, line.number, line.text) for line in lines if line.kind != "same"] == [
+        ("removed", None, "1"),
+        ("added", 1, "one"),
+        ("gap", None, ""),
+        ("added", 21, "21"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"), [(0.0421, "42 ms"), (0.9999, "1.0 s"), (59.99, "1 min 0 s"), (3725, "1 h 2 min")]
+)
+def test_durations(seconds, words):
+    assert wording.duration(seconds) == words
+
+
+@pytest.mark.parametrize(
+    ("now", "before", "words"),
+    [(110, 100, "+10 (10.0%)"), (0, 4, "\N{MINUS SIGN}4 (100.0%)"), (5, 0, "+5"), (5, 5, ""), (5, None, "")],
+)
+def test_changes(now, before, words):
+    assert wording.change(now, before) == words
