@@ -7,9 +7,9 @@ from datetime import date
 
 from shared.runs.results import Rate
 
-WIDTH, HEIGHT = 520, 190
-LEFT, RIGHT, TOP, BOTTOM = 52, 490, 12, 164
-_MOST_DATES = 5
+# Down in pixels and across in percent, so that a chart fits any card and its text keeps its size.
+HEIGHT, TOP, BOTTOM = 170, 8, 146
+_LEFT, _RIGHT, _BETWEEN_DATES = 6, 92, 26
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,14 @@ def rate_chart(rates: Sequence[Rate]) -> LineChart:
 
     def x(day: date) -> float:
         share = (day - days[0]) / (days[-1] - days[0]) if len(days) > 1 else 0.5
-        return round(LEFT + 10 + share * (RIGHT - LEFT - 10), 1)
+        return round(_LEFT + share * (_RIGHT - _LEFT), 2)
 
     def y(value: float) -> float:
         return round(BOTTOM - value / (steps * step) * (BOTTOM - TOP), 1)
 
     labelled: list[tuple[float, date]] = []
     for day in reversed(days):
-        if not labelled or labelled[-1][0] - x(day) >= (RIGHT - LEFT) / _MOST_DATES:
+        if not labelled or labelled[-1][0] - x(day) >= _BETWEEN_DATES:
             labelled.append((x(day), day))
     points = [Point(x(day), y(value), day, value) for day, value in values.items()]
     return LineChart(points, [(y(n * step), n * step) for n in range(steps + 1)], labelled)

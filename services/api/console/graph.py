@@ -10,8 +10,8 @@ import networkx
 
 MOST_NODES = 120
 _WIDTH, _MARGIN, _PER_ROW = 1180, 128, 5
-_NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _ROW, _PADDING = 192, 44, 208, 72, 14
-_LABEL_LENGTH = 21
+_NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _ROW, _PADDING = 196, 44, 208, 84, 20
+_LABEL_LENGTH = 23
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,18 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Edge:
+    source: str
+    target: str
+    curve: str
+    is_implied: bool
+    """A longer way leads there too, so it is shown only while one of its ends is pointed at."""
+
+
+@dataclass(frozen=True)
 class Drawing:
     nodes: list[tuple[Node, float, float]]
-    edges: list[tuple[str, str, str]]
-    """From, to, and the SVG path."""
+    edges: list[Edge]
     bands: list[tuple[str, float, float]]
     """Name, top and height."""
     height: float
@@ -59,12 +67,10 @@ def draw(nodes: Sequence[Node]) -> Drawing:
                 y += _ROW
         bands.append((band, top, y - _PADDING - top))
         top = y - _PADDING
-    edges = [
-        (need, node.id, _curve(places[need], places[node.id]))
-        for node in nodes
-        for need in node.needs
-        if need in places
-    ]
+    pairs = [(need, node.id) for node in nodes for need in node.needs if need in places]
+    whole: networkx.DiGraph[str] = networkx.DiGraph(pairs)
+    essential = networkx.transitive_reduction(whole).edges
+    edges = [Edge(a, b, _curve(places[a], places[b]), (a, b) not in essential) for a, b in pairs]
     return Drawing([(node, *places[node.id]) for node in nodes], edges, bands, top)
 
 

@@ -115,7 +115,7 @@ def matching(tasks: Sequence[TaskRecord], wanted: TaskSearch) -> list[TaskRecord
         for task in tasks
         if wanted.fits(task.id)
         and wanted.state in (None, task.state)
-        and wanted.cause in ("", task.cause)
+        and (not wanted.cause or (task.cause == wanted.cause and not task.housekeeping))
         and (near is None or task.id in near)
     ]
 

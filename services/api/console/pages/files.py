@@ -117,9 +117,11 @@ async def list_versions(
     kept = [each.version for each in page.items if each.sha256]
     shown = wanted.version or next(iter(kept), 0)
     against = wanted.against or next((each for each in kept if each < shown), 0)
+    tasks = (await visit.deployment.pipelines.current(name))[1].tasks.values()
     return await visit.page(
         "versions",
         name=name,
+        task=next((each for each in tasks if each.path == path and each.script), None),
         file_path=path,
         versions=page,
         newest=newest,

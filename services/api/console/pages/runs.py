@@ -51,7 +51,6 @@ async def list_runs(visit: Visit, name: str, wanted: Annotated[SearchForm, Query
         settings=await pipelines.settings_of(caller, name),
         runs=await history.search_runs(caller, name, wanted),
         charted=(await history.latest_prod_runs(caller, [name], _RUNS_CHARTED))[name],
-        slots=_RUNS_CHARTED,
         published=await last_published(caller.store, name),
         wanted=wanted,
         states=list(RunState),

@@ -77,11 +77,18 @@ async def show_task(visit: Visit, name: str, task_id: str) -> Response:
 
 @router.get("/columns/{task_id:path}")
 async def show_columns(visit: Visit, name: str, task_id: str) -> Response:
-    task = _task((await visit.deployment.pipelines.current(name))[1], task_id)
+    _, pipeline = await visit.deployment.pipelines.current(name)
+    task = _task(pipeline, task_id)
     traced = await lineage.trace(visit.caller, name, task.id)
-    coming = [link for link in traced.columns if link.target == traced.table]
-    going = [link for link in traced.columns if link.source == traced.table]
-    return await visit.page("columns", name=name, task=task, lineage=traced, coming=coming, going=going)
+    return await visit.page(
+        "columns",
+        name=name,
+        task=task,
+        notes=traced.notes,
+        builders={table: id for table, id in traced.tasks.items() if not pipeline.tasks[id].housekeeping},
+        coming=[link for link in traced.columns if link.target == traced.table],
+        going=[link for link in traced.columns if link.source == traced.table],
+    )
 
 
 @router.get("/preview/{task_id:path}")
