@@ -59,7 +59,8 @@ class Visitor:
 
     def sign_in_as(self, user):
         self.user, link = user, sign_in_link(self.stack, user)
-        assert self.submit(self.get(link), httpx.URL(link).path).status == 200
+        ((_, fields),) = (form for form in self.get(link).forms if form[0])
+        assert self.http.post(link, data=fields, follow_redirects=False).status_code == 303
         return self
 
     def get(self, address, **options):
@@ -74,6 +75,11 @@ class Visitor:
         """Sends a form that no page need have offered."""
         token = next(hidden["csrf"] for _, hidden in self.get("/sign-in").forms if "csrf" in hidden)
         return Document(self.http.post(action, data={"csrf": token, **fields}, files=files))
+
+    def home_of(self, project):
+        """Home, turned to the page that has this pipeline alone."""
+        names = [each["name"] for each in project.client.every("/pipelines")]
+        return self.get("/", params={"limit": 1, "offset": names.index(project.name)})
 
     def crawl(self, start, within):
         """Every page that links lead to from `start`, among the addresses that `within` accepts."""

@@ -1,5 +1,6 @@
 """Runs and tasks, set against those that came before."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
@@ -143,4 +144,6 @@ async def file_as_run(caller: Caller, revision: int, path: str) -> bytes | None:
     sha256 = select(revisions.c.manifest[path].astext).where(revisions.c.id == revision).scalar_subquery()
     found = await caller.store.execute(select(blobs.c.content).where(blobs.c.sha256 == sha256))
     content: bytes | None = found.scalar()
-    return None if content is None or holds_patient_values(path, content) else content
+    return (
+        None if content is None or await asyncio.to_thread(holds_patient_values, path, content) else content
+    )

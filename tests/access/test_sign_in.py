@@ -75,7 +75,7 @@ def test_a_wrong_name_and_a_wrong_password_get_one_answer(stack, member, control
 
 def test_five_guesses_are_all_that_a_name_gets_even_when_sent_at_once(stack, member, control):
     def guess(password):
-        return Visitor(stack).post("/sign-in", name=member.user, password=password).status
+        return Visitor(stack).post("/sign-in", name=member.user, password=password, next="/account").status
 
     with ThreadPoolExecutor(8) as threads:
         assert sorted(threads.map(guess, "abcdefgh")) == [401] * 5 + [429] * 3

@@ -67,7 +67,7 @@ def test_every_link_leads_to_a_page(past):
 def test_a_viewer_sees_no_row_value_even_where_a_holder_of_phi_does(past):
     revealing = [address for address, page in past.administered.items() if SURNAME in page.html]
     assert {address.split("/")[5] for address in revealing} == {"preview", "evidence", "results"}
-    for page in (*past.viewed.values(), past.viewer.get("/"), *map(past.viewer.get, revealing)):
+    for page in (*past.viewed.values(), past.viewer.home_of(past.project), *map(past.viewer.get, revealing)):
         assert SURNAME not in page.html, page
 
 
@@ -143,8 +143,7 @@ def test_nobody_sees_a_page_without_signing_in(past, stack):
 
 
 def test_home_has_the_last_run_the_age_of_the_data_and_the_next_run(past):
-    text = past.viewer.get("/?limit=1000").text
-    card = text[text.index(past.project.name) :][:400]
+    card = past.viewer.home_of(past.project)
     for words in (
         f"Failed Run {past.failed.id}",
         "As of 2025-06-02",
@@ -218,7 +217,7 @@ def test_a_rollback_sent_twice_goes_back_one_release_and_home_and_results_follow
     page = operator.get(project.path)
     (run,) = {operator.submit(page, f"{project.path}/rollback").response.url.path for _ in range(2)}
     project.wait(run.rpartition("/")[2]).succeeded()
-    assert "As of 2025-06-02" in operator.get("/?limit=1000").text.partition(project.name)[2][:200]
+    assert "As of 2025-06-02" in operator.home_of(project)
     assert "days 2 +1 (100.0%)" in operator.get(f"{project.path}/results")
 
 

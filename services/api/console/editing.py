@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from services.api import versions
 from services.api.access import Forbidden
 from services.api.caller import Caller
-from services.api.console.listings import as_text
+from services.api.console.listings import LONGEST_TEXT, as_text
 from services.api.versions import FileVersion
 
 
@@ -19,8 +19,11 @@ class Opened:
 
 
 async def open_file(caller: Caller, name: str, path: str, version: int | None = None) -> Opened:
+    found = await versions.find_version(caller, name, path, version)
+    if found.size > LONGEST_TEXT or path.endswith(".gz"):
+        return Opened(found, None)
     try:
-        found, content = await versions.download(caller, name, path, version)
+        _, content = await versions.download(caller, name, path, found.version)
     except Forbidden:
-        return Opened(await versions.find_version(caller, name, path, version), None, withheld=True)
+        return Opened(found, None, withheld=True)
     return Opened(found, as_text(content))

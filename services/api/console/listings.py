@@ -1,11 +1,15 @@
 """A file's text as numbered lines: around a fault, or against another version."""
 
 import difflib
+import re
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Literal
 
-from shared.definitions.limits import MAX_SQL_BYTES
 from shared.problems import Problem
+
+LONGEST_TEXT = 2**19
+"""In bytes. With a browser's line ends it still fits the megabyte that a form's field may have."""
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,7 @@ class Line:
 
 def as_text(content: bytes | None) -> str | None:
     """With plain line ends. None for what is too long to edit in a page, or is not text."""
-    if content is None or len(content) > MAX_SQL_BYTES or b"\0" in content:
+    if content is None or len(content) > LONGEST_TEXT or b"\0" in content:
         return None
     try:
         return content.decode("utf-8-sig").replace("\r\n", "\n")
@@ -56,4 +60,22 @@ def difference(before: str, after: str) -> list[Line]:
             if tag != "equal":
                 lines += [Line(text, kind="removed") for text in old[old_start:old_end]]
             lines += [Line(new[n], n + 1, "same" if tag == "equal" else "added") for n in range(start, end)]
+    return lines
+
+
+def from_unified(diff: str) -> list[Line]:
+    """The same, from a unified diff."""
+    lines: list[Line] = []
+    number = 0
+    for text in dropwhile(lambda text: not text.startswith("@@"), diff.splitlines()):
+        if hunk := re.match(r"@@ \S+ \+(\d+)", text):
+            lines += [Line("", kind="gap")] if lines else []
+            number = int(hunk[1])
+        elif text.startswith("-"):
+            lines.append(Line(text[1:], kind="removed"))
+        elif text.startswith(("+", " ")):
+            lines.append(Line(text[1:], number, "added" if text[0] == "+" else "same"))
+            number += 1
+        else:
+            lines.append(Line(text))
     return lines

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import asyncpg
 from fastapi import APIRouter, Response
 
-from services.api import exports, history, pipelines
+from services.api import canaries, exports, history, pipelines
 from services.api.caller import Caller
 from services.api.console.visit import Visit
 from services.api.paging import Paged, Window
@@ -24,7 +24,9 @@ _AT_ONCE = 8
 class Glance:
     pipeline: PipelineSummary
     runs: list[Run]
-    freshness: Freshness | None
+    freshness: Freshness | None = None
+    open_findings: int = 0
+    is_unreachable: bool = False
 
 
 @router.get("/")
@@ -33,25 +35,22 @@ async def show_home(visit: Visit, window: Paged) -> Response:
     page = await pipelines.list_pipelines(caller, window)
     runs = await history.latest_prod_runs(caller, [each.name for each in page.items], _RUNS_SHOWN)
     turns = asyncio.Semaphore(_AT_ONCE)
-    fresh = await asyncio.gather(*(_freshness(caller, each, turns) for each in page.items))
-    glances = [Glance(each, runs[each.name], found) for each, found in zip(page.items, fresh, strict=True)]
+    glances = await asyncio.gather(*(_glance(caller, each, runs[each.name], turns) for each in page.items))
     in_flight = await exports.list_exports(caller, Window(limit=1000), in_flight=True)
     return await visit.page(
         "home", exports=in_flight.items, glances=glances, page=page, window=window, slots=_RUNS_SHOWN
     )
 
 
-async def _freshness(caller: Caller, pipeline: PipelineSummary, turns: asyncio.Semaphore) -> Freshness | None:
+async def _glance(
+    caller: Caller, pipeline: PipelineSummary, runs: list[Run], turns: asyncio.Semaphore
+) -> Glance:
     """A warehouse that is down must not take Home with it: that is when Home is needed."""
     if pipeline.published_at is None:
-        return None
+        return Glance(pipeline, runs)
     try:
         async with turns, asyncio.timeout(_WAREHOUSE_SECONDS):
-            return pipelines.freshness(await pipelines.published(caller, pipeline.name))
+            freshness = pipelines.freshness(await pipelines.published(caller, pipeline.name))
+            return Glance(pipeline, runs, freshness, await canaries.count_open(caller, pipeline.name))
     except (OSError, Refused, asyncpg.PostgresError, asyncpg.InterfaceError):
-        return None
-
-
-@router.get("/pipelines")
-async def list_pipelines(visit: Visit) -> Response:
-    return visit.go("/")
+        return Glance(pipeline, runs, is_unreachable=True)

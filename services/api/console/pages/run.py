@@ -14,6 +14,7 @@ from services.api.console.visit import Visit
 from services.api.paging import page_of
 from shared.control.runs import get_report, get_run, last_published
 from shared.problems import NotFound
+from shared.runs.naming import Delivery
 from shared.runs.records import RunReport, TaskRecord
 from shared.runs.states import TaskState
 
@@ -34,6 +35,7 @@ async def show_run(visit: Visit, id: Id, wanted: Annotated[TaskSearch, Query()])
         stages=outline.stages(tasks),
         troubles=[(each, await _excerpt(caller, run, each.task)) for each in troubles[:_MOST_TROUBLES]],
         more_troubles=troubles[_MOST_TROUBLES:],
+        delivery=Delivery.of(run),
         resumed_as=await history.resumed_as(caller, run),
         last_published=await last_published(caller.store, run.pipeline),
         **await _view(caller, run, outline.matching(tasks, wanted), wanted),
@@ -79,6 +81,7 @@ async def show_task(visit: Visit, id: Id, task_id: str) -> Response:
         cancelled=[each for each in run.tasks if each.cause == task.id],
         needs=[tasks[each] for each in task.depends_on if not tasks[each].housekeeping],
         needed_by=[each for each in run.tasks if task.id in each.depends_on],
+        delivery=Delivery.of(run),
         attempts=await history.list_attempts(caller, id, task.id),
         trend=(await history.trends(caller, run, [task.id], _RUNS_COMPARED))[task.id],
     )

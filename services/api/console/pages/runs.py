@@ -29,6 +29,7 @@ class SearchForm(RunSearch):
 class StartForm(Frozen):
     target: Target = Target.PROD
     select: str = Field(default="", max_length=2000)
+    subsample: Annotated[str | None, BlankIsNone] = Field(default=None, max_length=63)
     as_of: Annotated[date | None, BlankIsNone] = None
     full_refresh: bool = False
     key: str | None = Field(default=None, max_length=200)
@@ -60,8 +61,8 @@ async def list_runs(visit: Visit, name: str, wanted: Annotated[SearchForm, Query
 
 @router.get("/pipelines/{name}/start")
 async def show_start(visit: Visit, name: str, select: str = "") -> Response:
-    settings = await pipelines.settings_of(visit.caller, name)
-    return await visit.page("start", name=name, settings=settings, select=select, targets=list(Target))
+    _, pipeline = await visit.deployment.pipelines.current(name)
+    return await visit.page("start", name=name, pipeline=pipeline, select=select, targets=list(Target))
 
 
 @router.post("/pipelines/{name}/plan")

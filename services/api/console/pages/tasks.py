@@ -10,6 +10,7 @@ from services.api.console.editing import open_file
 from services.api.console.outline import TaskSearch
 from services.api.console.visit import Visit
 from shared.control.runs import get_report
+from shared.definitions.omop import PRE, VOCABULARY
 from shared.definitions.pipeline import Pipeline
 from shared.definitions.task import Task
 from shared.problems import NotFound, did_you_mean
@@ -57,6 +58,8 @@ async def show_task(visit: Visit, name: str, task_id: str) -> Response:
     caller = visit.caller
     _, pipeline = await visit.deployment.pipelines.current(name)
     task = _task(pipeline, task_id)
+    if task.stage == "omop" or task.id == VOCABULARY:
+        return visit.go(links.pipeline(name, "omop", "steps", task.name if task.stage == "omop" else PRE))
     opened = await open_file(caller, name, task.path)
     last = (await history.last_appearances(caller, name, [task.id])).get(task.id)
     run = await get_report(caller.store, last.run) if last else None
