@@ -1,5 +1,7 @@
 """Someone using the console over plain HTTP, as a browser without scripts would."""
 
+import os
+import shutil
 from html.parser import HTMLParser
 from urllib.parse import urldefrag, urljoin
 
@@ -61,6 +63,7 @@ class Visitor:
         self.user, link = user, sign_in_link(self.stack, user)
         ((_, fields),) = (form for form in self.get(link).forms if form[0])
         assert self.http.post(link, data=fields, follow_redirects=False).status_code == 303
+        self.http.cookies.delete("nightrounds_notice")
         return self
 
     def get(self, address, **options):
@@ -75,6 +78,17 @@ class Visitor:
         """Sends a form that no page need have offered."""
         token = next(hidden["csrf"] for _, hidden in self.get("/sign-in").forms if "csrf" in hidden)
         return Document(self.http.post(action, data={"csrf": token, **fields}, files=files))
+
+    def context_in(self, browser):
+        """Playwright's, signed in as this visitor."""
+        context = browser.new_context(base_url=self.stack.api_url)
+        context.add_cookies(
+            [
+                {"name": name, "value": value, "url": self.stack.api_url}
+                for name, value in self.http.cookies.items()
+            ]
+        )
+        return context
 
     def home_of(self, project):
         """Home, turned to the page that has this pipeline alone."""
@@ -94,3 +108,8 @@ class Visitor:
 
 def sign_in_link(stack, user):
     return Client(stack.settings).post(f"/users/{user}/sign-in-links")["url"]
+
+
+def find_chromium():
+    names = (os.environ.get("CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
+    return next(filter(None, map(shutil.which, names)), None)

@@ -229,7 +229,9 @@ def test_an_admin_adds_a_user_and_gives_them_a_link_and_a_token(stack, project):
     newcomer = Visitor(stack)
     newcomer.post(admin.post("/admin/links", user=name).text.rpartition("again.")[2].split()[0])
     token = (
-        admin.post("/admin/tokens", user=name, label="laptop", days="").text.rpartition("again.")[2].split()[0]
+        admin.post("/admin/tokens", user=name, label="laptop", days="")
+        .text.rpartition("again.")[2]
+        .split()[0]
     )
     me = lambda: newcomer.http.get("/api/v1/me", headers={"Authorization": f"Bearer {token}"})  # noqa: E731
     assert me().json() == {"name": name, "role": "operator", "phi": True}

@@ -39,7 +39,7 @@ async function send(form, button) {
   try {
     let response = await post();
     if (response.status === 403) {
-      // Signing in again in another tab changes the token that this page must send.
+      // Signing in again in another tab changes the token that this page must send. The form is then sent again.
       const token = parse(await (await fetch("/sign-in")).text()).querySelector("[name=csrf]").value;
       if (token !== body.get("csrf")) {
         body.set("csrf", token);
