@@ -53,8 +53,14 @@ def past(stack, tmp_path_factory):
 
     viewer, admin = Visitor.with_role(stack, "viewer"), Visitor.with_role(stack, "admin", phi=True)
     return SimpleNamespace(
-        **dict(project=project, first=first, second=second, failed=failed, viewer=viewer, admin=admin),
-        **dict(viewed=crawl(viewer), administered=crawl(admin)),
+        project=project,
+        first=first,
+        second=second,
+        failed=failed,
+        viewer=viewer,
+        admin=admin,
+        viewed=crawl(viewer),
+        administered=crawl(admin),
     )
 
 
@@ -112,7 +118,7 @@ def test_pages_are_never_cached_and_load_nothing_from_elsewhere(past):
 
 
 def test_a_viewer_is_offered_no_change_and_is_refused_each_that_an_admin_is_offered(past):
-    viewer, project = past.viewer, past.project
+    viewer = past.viewer
     assert {action for page in past.viewed.values() for action in page.actions} == {"/sign-out"}
     offered = {
         action: fields
