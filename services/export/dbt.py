@@ -15,6 +15,7 @@ from services.export.job import ExportJob
 from services.export.waiting import blocking, ended
 from shared.connections import Connection
 from shared.definitions.extracts import Dbt
+from shared.locks import long_lock
 from shared.problems import Refused, did_you_mean
 from shared.runs.outcome import TaskFailed
 from shared.runs.states import Reason
@@ -54,17 +55,11 @@ async def build_models(
     command += ["--project-dir", project.folder, "--profiles-dir", folder, "--profile", "nightrounds"]
     command += ["--target-path", folder, "--log-path", folder, "--indirect-selection", "buildable"]
     command += ["--vars", json.dumps({"as_of": str(job.run.as_of)}), "--no-use-colors"]
-    lock = await job.store.connect()
-    try:
-        await lock.execute(
-            "select pg_advisory_lock(hashtext($1))", f"dbt {dbt.connection} {dbt.target_schema}"
-        )
+    async with long_lock(await job.store.connect(), f"dbt {dbt.connection} {dbt.target_schema}"):
         daemon = Daemon("output", folder)
         daemon.start(command, _environment(warehouse))
         await ended(daemon)
         yield await blocking(partial(_built, folder, daemon.log, models))
-    finally:
-        lock.terminate()
 
 
 def dbt_target(dbt: Dbt, warehouse: Connection) -> dict[str, Any]:

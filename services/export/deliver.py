@@ -67,6 +67,7 @@ async def _send(job: ExportJob, built: Built, version: int, recipient: Storage, 
     there = {entry.path: entry.size for entry in await blocking(partial(recipient.list, folder_of(job)))}
     if not sent.items() <= there.items():
         raise Transient("A file that was sent is no longer at the recipient.")
+    await job.confirm()
     await blocking(partial(recipient.create, f"{tree}/{MANIFEST}", folder / MANIFEST))
 
 

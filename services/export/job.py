@@ -1,5 +1,6 @@
 """One attempt at one part of an export."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +31,8 @@ class ExportJob:
     record: Record
     part: str
     attempt: int
+    confirm: Callable[[], Awaitable[None]]
+    """Raises if the attempt is no longer this worker's."""
 
     @property
     def store(self) -> Store:
@@ -42,7 +45,7 @@ class ExportJob:
 
     @property
     def scratch(self) -> Path:
-        return self.site.folder("scratch") / self.name / f"{self.part}-{self.attempt}"
+        return self.site.folder("scratch") / f"{self.name}.{self.part}-{self.attempt}"
 
     @property
     def megabytes(self) -> int:

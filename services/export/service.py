@@ -12,11 +12,10 @@ from services.export.deliver import deliver
 from services.export.extract import extract
 from services.export.job import ExportJob
 from services.export.replicate import replicate
-from services.export.site import Site, remove_scratch
+from services.export.site import Site
 from services.export.sweep import sweep
 from services.export.teardown import clean_up, teardown
 from services.export.transform import transform
-from services.export.waiting import blocking
 from shared.control.runs import get_report
 from shared.faults import first_cause
 from shared.problems import Problem
@@ -52,11 +51,11 @@ async def _handle(part: str, assignment: Assignment) -> Outcome:
     deployment, run = assignment.deployment, assignment.run
     pipeline = await deployment.pipelines.at(run.revision)
     record = pipeline.studies.find(str(run.request.study))
-    job = ExportJob(await Site.of(deployment), run, pipeline, record, part, assignment.attempt)
+    job = ExportJob(await Site.of(deployment), run, pipeline, record, part, assignment.attempt, assignment.confirm)
     clock = asyncio.timeout(record.extract.timeout.total_seconds())
     try:
         for earlier in range(1, job.attempt):
-            await blocking(partial(remove_scratch, replace(job, attempt=earlier).scratch))
+            await job.site.remove_scratch(replace(job, attempt=earlier).scratch.name)
         job.scratch.mkdir(parents=True, exist_ok=True)
         async with clock:
             return await _PARTS[part](job)
@@ -77,7 +76,7 @@ async def _handle(part: str, assignment: Assignment) -> Outcome:
 async def _leave(job: ExportJob) -> None:
     """Teardown does not wait for a worker that is slow or frozen, so such a worker cleans up after itself."""
     try:
-        await blocking(partial(remove_scratch, job.scratch))
+        await job.site.remove_scratch(job.scratch.name)
         last = (await get_report(job.store, job.run.id)).tasks[-1]
         if job.part != "teardown" and last.state is not TaskState.PENDING:
             await clean_up(job)

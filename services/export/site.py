@@ -45,6 +45,11 @@ class Site:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return top / purpose
 
+    async def remove_scratch(self, pattern: str) -> None:
+        """With any program that a dead worker left running there."""
+        for folder in list(self.folder("scratch").glob(pattern)):
+            await blocking(partial(_remove, folder))
+
     def connection(self, name: str) -> Connection:
         return find_connection(self.deployment.settings.connections_file, name)
 
@@ -81,7 +86,6 @@ async def import_for_google(module: str, service: str) -> ModuleType:
         raise Refused(f"{service} needs Nightrounds installed with its `gcp` extra.") from None
 
 
-def remove_scratch(folder: Path) -> None:
-    """With any program that a dead worker left running in it."""
-    stop_all([Daemon(record.stem, record.parent) for record in folder.rglob("*.pid")], signal.SIGKILL)
+def _remove(folder: Path) -> None:
+    stop_all([Daemon(record.stem, record.parent) for record in folder.glob("*/*.pid")], signal.SIGKILL)
     shutil.rmtree(folder, ignore_errors=True)

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, select
 
 from services.export.replicas.base import Provider
-from services.export.site import Site, remove_scratch
+from services.export.site import Site
 from services.export.teardown import delete_replica
 from services.export.waiting import blocking
 from shared.control.exports import replicas, staging_places
@@ -49,9 +49,8 @@ async def _orphans(site: Site, names: Iterable[str]) -> list[str]:
 
 
 async def _sweep_machine(site: Site) -> None:
-    scratch = site.folder("scratch")
-    for name in await _orphans(site, (folder.name for folder in scratch.iterdir())):
-        await blocking(partial(remove_scratch, scratch / name))
+    for name in await _orphans(site, (folder.stem for folder in site.folder("scratch").iterdir())):
+        await site.remove_scratch(f"{name}.*")
     await _sweep_replicas(site, site.local_standbys(), replicas.c.settings["provider"].astext == "local")
 
 

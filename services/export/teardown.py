@@ -9,7 +9,6 @@ from services.export.deliver import folder_of
 from services.export.job import ExportJob
 from services.export.package import MANIFEST
 from services.export.replicas.base import Provider
-from services.export.site import remove_scratch
 from services.export.waiting import blocking
 from shared.control.exports import get_export, replicas
 from shared.control.store import Store
@@ -26,12 +25,14 @@ async def teardown(job: ExportJob) -> Outcome:
 async def clean_up(job: ExportJob) -> None:
     """Each step is tried, whatever becomes of the others."""
     export = await get_export(job.store, job.run.id)
-    begun = {task.stage for task in export.tasks if task.attempts}
-    steps = [_delete_replica(job), blocking(partial(remove_scratch, job.scratch.parent))]
-    if "export_extract" in begun:
+    attempts = {task.stage: task.attempts for task in export.tasks}
+    steps = [_delete_replica(job), job.site.remove_scratch(f"{job.name}.*")]
+    if attempts["export_extract"]:
         steps.append(_delete_staged(job))
-    if "export_deliver" in begun and export.key is None:
+    if attempts["export_deliver"] and export.key is None:
         steps.append(_withdraw(job))
+    elif attempts["export_deliver"] > 1:
+        steps.append(_tidy_package(job))
     for result in await asyncio.gather(*steps, return_exceptions=True):
         if isinstance(result, BaseException):
             raise result
@@ -51,6 +52,11 @@ async def _delete_replica(job: ExportJob) -> None:
 
 async def _delete_staged(job: ExportJob) -> None:
     await _delete_folder(await job.site.storage(job.record.extract.staging), job.name)
+
+
+async def _tidy_package(job: ExportJob) -> None:
+    recipient = await job.site.storage(job.record.study.recipient)
+    await blocking(partial(recipient.delete_unfinished, folder_of(job)))
 
 
 async def _withdraw(job: ExportJob) -> None:

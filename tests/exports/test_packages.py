@@ -184,7 +184,8 @@ def test_values_arrive_as_they_were_and_formulas_stay_text(studies):
             patient char(12), n int, "Said" text, delta dose, weight real, big bigint, ok bool, seen timestamptz)
     """)
     studies.ehr.rows(
-        f"""insert into "Odd Form" select '{ANN}', n, said, -1.25, 70.1, 9007199254740993, true, '2020-01-01 10:00:00.5Z'
+        f"""insert into "Odd Form"
+        select '{ANN}', n, said, -1.25, 70.1, 9007199254740993, true, '2020-01-01 10:00:00.5Z'
         from unnest($1::text[]) with ordinality each (said, n)""",
         texts,
     )

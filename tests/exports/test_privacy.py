@@ -48,7 +48,7 @@ def test_ids_are_pseudonyms_of_one_study_and_a_patients_dates_move_together(stud
 
 
 def test_no_column_tells_an_age_above_ninety_or_the_shift(studies):
-    studies.ehr.execute(f"""
+    studies.ehr.execute("""
         insert into patients values ('p1', 'old', '1920-05-05', null), ('p2', 'older', '1911-01-01', null),
             ('p3', 'died old', '1900-01-01', '2001-06-01'), ('p4', 'died young', '1915-01-01', '1980-01-01');
         insert into conditions values ('p1', 'v1', 'P07', 'Born early', '1920-05-05');
