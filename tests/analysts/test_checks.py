@@ -138,6 +138,30 @@ def test_checks_about_volume_are_skipped_where_rows_are_left_out(project):
     assert [each.state for each in results(run["transformers/t"])] == ["skipped", "skipped", "passed"]
 
 
+def test_a_check_of_an_omop_step_sees_the_rows_of_all_its_arrows(project):
+    project.configure(omop={})
+    project.source_files({"homes.csv": "town\nhull\n", "offices.csv": "town,zip\nhull,007\n"})
+    step = """
+        checks:
+          - {table: location, min_rows: 2}
+          - {table: location, unique: city, severity: warn}
+          - {table: cdm.location, not_null: zip, severity: warn}
+          - {table: location, accepted_values: {city: [HULL]}}
+        tables:
+          - {from: ehr.homes, to: location, fields: {location_id: 1, city: loud(town)}}
+          - {from: ehr.offices, to: location, fields: {location_id: 2, city: loud(town), zip: zip}}
+    """
+    loud = "create function loud(word text) returns text return upper(word)"
+    run = project.write({"omop/places/step.yml": step, "functions/loud.sql": loud}).run()
+
+    assert [(each.table, each.state, each.failing_rows) for each in results(run["omop/places"])] == [
+        ("cdm.location", "passed", None),
+        ("cdm.location", "warned", 2),
+        ("cdm.location", "warned", 1),
+        ("cdm.location", "passed", None),
+    ]
+
+
 def test_a_repeated_key_in_a_source_stops_the_run(project):
     project.source_files(SOURCE, settings="tables: {visits: {key: id}}")
     run = project.run()
