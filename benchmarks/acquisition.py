@@ -31,7 +31,8 @@ FILL = """
 
 def measure(project: Project, scale: float) -> Iterator[Figure]:
     rows, psql = round(ROWS * scale), [project.stack.postgres.program("psql"), "-Xq", "-v", "ON_ERROR_STOP=1"]
-    source = project.source_database(f"create table observations ({DEFINITION}); {FILL.format(rows=rows)}")
+    script = f"create table observations ({DEFINITION}); {FILL.format(rows=rows)}"
+    source = project.source_database(script, settings="tables: {observations: {}}")
     source.execute("vacuum freeze")
     folder = project.source_files(
         {"README": ""}, "files", f"tables: {{observations: {{columns: {COLUMNS}}}}}"

@@ -22,7 +22,7 @@ _SESSION = "set standard_conforming_strings = on; set idle_in_transaction_sessio
 _TABLES = """
     select relname, c.oid::regclass::text, relispartition or exists (
         select from pg_depend where classid = 'pg_class'::regclass and objid = c.oid and deptype = 'e'
-    )
+    ), relispopulated and has_any_column_privilege(c.oid, 'select')
     from pg_class c join pg_namespace n on n.oid = relnamespace
     where relkind in ('r', 'p', 'v', 'm', 'f') and nspname not in ('pg_catalog', 'information_schema')
         and coalesce(nspname = $1, pg_table_is_visible(c.oid))
@@ -82,7 +82,12 @@ class PostgresSource:
         found = await self._holder.fetch(_TABLES, plan.source_schema)
         # A partition, or an extension's table, is copied only if the plan names it.
         named = {table.source or name for name, table in plan.named.items()}
-        relations = {name: relation for name, relation, is_part in found if name in named or not is_part}
+        relations = {}
+        for name, relation, is_part, is_readable in sorted(map(tuple, found)):
+            if name in named or (is_readable and not is_part):
+                relations[name] = relation
+            elif not is_part and plan.entry_for(name):
+                self.warnings.append(f"{name} was left out, because the connection cannot read it.")
         self.available = sorted(relations)
         self._relations = {name: relations[each] for name, each in choose_tables(plan, relations).items()}
         try:

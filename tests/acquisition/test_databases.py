@@ -210,9 +210,13 @@ def test_a_schema_can_be_read_with_rights_to_only_some_columns(plan, database, s
     assert plan(url, "schema: emr\nexclude_columns: [ssn]").run().rows("people") == [(1,)]
     database.execute(f"""
         create table emr.visits as select 1 as id; grant select on emr.visits to {role};
-        alter role {role} connection limit 1
+        create table emr.payroll (); alter role {role} connection limit 1
     """)
-    assert plan(url, "schema: emr\nexclude_columns: [ssn]").run().outcome.rows == 2
+    outcome = plan(url, "schema: emr\nexclude_columns: [ssn]").run().outcome
+    assert (outcome.rows, outcome.warnings) == (
+        2,
+        ("payroll was left out, because the connection cannot read it.",),
+    )
     assert "invalid password" in str(plan(url.replace(":x@", ":wrong@")).failure())
 
 

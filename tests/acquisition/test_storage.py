@@ -61,6 +61,14 @@ def test_a_file_is_never_replaced(storage, local, size):
     assert [each.path for each in storage.list()] == ["x"]
 
 
+def test_a_folder_is_deleted_without_its_neighbours(storage, local):
+    for path in ("a/x/one", "ab/two"):
+        storage.create(path, local(b"x"))
+    storage.delete_folder("a")
+
+    assert [each.path for each in storage.list()] == ["ab/two"]
+
+
 def test_a_path_cannot_leave_the_root(storage, local):
     for path in ("../x", "/x", "a/../../x", "a\\x"):
         with pytest.raises(Refused, match="not a path inside"):
