@@ -109,7 +109,10 @@ def suggest_type(column: str, values: Sequence[str | None]) -> str | None:
     if not seen or kind is None:
         return None
     if kind in ("bigint", "numeric"):
-        return None if _CODE.fullmatch(_bare(column)) or _PATIENT.fullmatch(_bare(column)) else kind
+        is_long = kind == "bigint" and max(map(len, seen)) > 6  # seldom a count, and often a SNOMED code
+        return (
+            None if is_long or _CODE.fullmatch(_bare(column)) or _PATIENT.fullmatch(_bare(column)) else kind
+        )
     return kind if kind == "boolean" or all(map(_is_real_date, seen)) else None
 
 

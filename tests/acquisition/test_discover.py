@@ -46,7 +46,8 @@ def test_a_database_gives_its_keys_patient_columns_and_parents(any_database):
         ("room", ["1", "007"], None),
         ("zip", ["10001"], None),
         ("reasoncode", ["44054006"], None),
-        ("diagnosis1", ["44054006"], None),
+        ("diagnosis1", ["4019"], None),
+        ("reaction1", ["247472004"], None),
         ("note", [None], None),
     ],
 )
