@@ -31,7 +31,9 @@ async def create_database(server: "asyncpg.Connection", name: str) -> None:
     if not await server.fetchval("select true from pg_database where datname = $1", name):
         await server.execute(f"create database {ident(name)} template template0 encoding 'UTF8'")
     # Also when it exists: its maker may have died before this.
-    await server.execute(f"revoke all on database {ident(name)} from public")
+    # Only once: later it could meet the grants of another process's set-up, and PostgreSQL fails one of the two.
+    if await server.fetchval("select datacl is null from pg_database where datname = $1", name):
+        await server.execute(f"revoke all on database {ident(name)} from public")
 
 
 async def set_up(connection: "asyncpg.Connection", pipeline: str, analyst: str | None) -> Roles:
