@@ -7,7 +7,7 @@ from services.export.conversion import SQL_TYPES
 from services.export.engine import Engine, explaining, open_engine, parquet, scan
 from services.export.handover import Built, Extracted, Sheet
 from services.export.job import ExportJob
-from services.export.leaks import count_leaks
+from services.export.leaks import count_leaks, learn_ids
 from services.export.privacy import Disguise
 from shared.definitions.studies import Record
 from shared.exports.report import Check
@@ -26,11 +26,12 @@ async def check(job: ExportJob) -> Outcome:
         await job.told("transform", "built", Built),
     )
     cohort = scan(extracted.cohort, await staging.fetch(extracted.cohort.path))
-    views = {ident(f"sheet.{sheet.name}"): sheet.path for sheet in built.sheets} | {"ids": built.ids}
+    views = {ident(f"sheet.{sheet.name}"): sheet.path for sheet in built.sheets}
     async with open_engine(job.scratch / "checks", job.megabytes, "UTC") as engine:
         with explaining("Checking the tables"):
             for view, path in views.items():
                 await engine.rows(f"create view {view} as from {parquet(await staging.fetch(path))}")
+            await learn_ids(engine, parquet(await staging.fetch(built.ids)))
             pseudonym = disguise.pseudonym("person_id", "id")
             await engine.rows(f"create table cohort as select {pseudonym} as person_id from {cohort}")
             checks = [*await _cohort_checks(engine), *_account_checks(job.record, extracted, built)]
@@ -178,15 +179,17 @@ class _SheetChecks:
 
     async def _dates(self) -> list[Check]:
         sheet, life = self._sheet, self._built.sheets[0].names
-        dated = {column.name for column in sheet.columns if column.type.is_temporal}
+        dated = {column.name: column.type for column in sheet.columns if column.type.is_temporal}
         pairs = [("first_date", "last_date"), ("first_date", "end_date"), ("birth_date", "death_date")]
+        # A date is local and a time is in UTC, so between the two there is a day's grace.
         wrong = {
-            f"{b} is before {a}": f"sheet.{b}::date < sheet.{a}::date" for a, b in pairs if {a, b} <= dated
+            f"{b} is before {a}": f"sheet.{b}::date < sheet.{a}::date - {int(dated[a] is not dated[b])}"
+            for a, b in pairs
+            if {a, b} <= dated.keys()
         }
         odd = {}
         start = next((name for name in ("first_date", "date") if name in dated), None)
         if start and sheet.source in CONTRACTS and sheet.name != "person":
-            # A day's grace, since a time is in UTC and a birth date is local.
             if "birth_date" in life:
                 wrong[f"{start} is before birth_date"] = f'sheet."{start}" < person.birth_date::date - 1'
             if "death_date" in life:

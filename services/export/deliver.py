@@ -2,8 +2,10 @@
 
 import asyncio
 import zipfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import update
 
@@ -20,6 +22,11 @@ from shared.events.models import ExportEvent
 from shared.exports.report import Check
 from shared.runs.outcome import Outcome, Transient
 from shared.storage.base import Storage
+
+
+class _File(NamedTuple):
+    path: Path
+    rows: int | None = None
 
 
 def folder_of(job: ExportJob) -> str:
@@ -41,55 +48,48 @@ async def deliver(job: ExportJob) -> Outcome:
 
 async def _send(job: ExportJob, built: Built, version: int, recipient: Storage, tree: str) -> None:
     """The tree's manifest is the last thing written, so a package that has one is whole."""
-    study, folder, packed = job.record.study, job.scratch / "tree", job.scratch / "package.zip"
-    folder.mkdir()
-    rows = await _write_files(job, built, folder)
-    method = zipfile.ZIP_DEFLATED if study.format is Format.CSV else zipfile.ZIP_STORED
-
-    async def upload() -> None:
-        for file in rows:
-            await blocking(partial(recipient.create, f"{tree}/{file.name}", file))
-
-    async def pack() -> None:
-        with zipfile.ZipFile(packed, "w", method, compresslevel=1) as archive:
-            listed = [await blocking(partial(package.add_to_zip, archive, *each)) for each in rows.items()]
-            manifest = _manifest(job, built, version, listed)
-            package.write_json(manifest.model_dump(mode="json", by_alias=True), folder / MANIFEST)
-            package.add_to_zip(archive, folder / MANIFEST)
-
-    async with asyncio.TaskGroup() as group:
-        group.create_task(upload())
-        group.create_task(pack())
+    packed, manifest = job.scratch / "package.zip", job.scratch / MANIFEST
+    method = zipfile.ZIP_DEFLATED if job.record.study.format is Format.CSV else zipfile.ZIP_STORED
+    written: asyncio.Queue[_File | None] = asyncio.Queue()
+    listed: list[Listed] = []
+    with zipfile.ZipFile(packed, "w", method, compresslevel=1) as archive:
+        # One file is zipped and sent while the next is written.
+        async with asyncio.TaskGroup() as group:
+            group.create_task(_write_files(job, built, written.put_nowait))
+            while file := await written.get():
+                upload = group.create_task(
+                    blocking(partial(recipient.create, f"{tree}/{file.path.name}", file.path))
+                )
+                listed.append(await blocking(partial(package.add_to_zip, archive, *file)))
+                await upload
+                file.path.unlink()
+        package.write_json(
+            _manifest(job, built, version, listed).model_dump(mode="json", by_alias=True), manifest
+        )
+        package.add_to_zip(archive, manifest)
     await blocking(partial(recipient.create, f"{tree}.zip", packed))
-    sent = {f"{tree}/{file.name}": file.stat().st_size for file in rows} | {
-        f"{tree}.zip": packed.stat().st_size
-    }
-    there = {entry.path: entry.size for entry in await blocking(partial(recipient.list, folder_of(job)))}
-    if not sent.items() <= there.items():
+    sent = {(f"{tree}/{each.path}", each.bytes) for each in listed} | {(f"{tree}.zip", packed.stat().st_size)}
+    if sent - {(entry.path, entry.size) for entry in await blocking(partial(recipient.list, folder_of(job)))}:
         raise Transient("A file that was sent is no longer at the recipient.")
     await job.confirm()
-    await blocking(partial(recipient.create, f"{tree}/{MANIFEST}", folder / MANIFEST))
+    await blocking(partial(recipient.create, f"{tree}/{MANIFEST}", manifest))
 
 
-async def _write_files(job: ExportJob, built: Built, folder: Path) -> dict[Path, int | None]:
-    """All but the manifest, each with its rows if it is a table."""
+async def _write_files(job: ExportJob, built: Built, then: Callable[[_File | None], None]) -> None:
+    """All but the manifest, and then None."""
     study, staging = job.record.study, await job.staging()
-    files: dict[Path, int | None] = {}
-    async with open_engine(job.scratch / "files", job.megabytes, "UTC") as engine:
+    async with open_engine(job.scratch / "spill", job.megabytes, "UTC") as engine:
         for sheet in built.sheets:
-            file = folder / f"{sheet.name}.{study.format}"
+            file = job.scratch / f"{sheet.name}.{study.format}"
             with explaining(f"Writing {file.name}"):
                 await package.write_table(engine, sheet, await staging.fetch(sheet.path), file)
-            files[file] = sheet.rows
-    package.write_dictionary(built.sheets, study.privacy, folder / DICTIONARY)
-    report = {
-        "checks": [each.model_dump() for each in await job.told("check", "checks", list[Check])],
-        "rows": {
-            name: each.model_dump() | {"kept": each.kept} for name, each in sorted(built.accounts.items())
-        },
-    }
-    package.write_json(report, folder / CHECKS)
-    return files | dict.fromkeys([folder / DICTIONARY, folder / CHECKS])
+            then(_File(file, sheet.rows))
+    package.write_dictionary(built.sheets, study.privacy, job.scratch / DICTIONARY)
+    checks = [each.model_dump() for each in await job.told("check", "checks", list[Check])]
+    rows = {name: each.model_dump() | {"kept": each.kept} for name, each in sorted(built.accounts.items())}
+    package.write_json({"checks": checks, "rows": rows}, job.scratch / CHECKS)
+    for last in (_File(job.scratch / DICTIONARY), _File(job.scratch / CHECKS), None):
+        then(last)
 
 
 def _manifest(job: ExportJob, built: Built, version: int, files: list[Listed]) -> Manifest:

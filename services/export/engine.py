@@ -17,6 +17,8 @@ from shared.runs.states import Reason
 from shared.sql.quoting import literal
 
 _LONGEST_ROW = 2**23
+# Trying to make a dictionary of a column of ids costs more than it saves.
+_PARQUET = "format parquet, write_bloom_filter false, dictionary_size_limit 4096"
 _CLOSED = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -52,7 +54,7 @@ class Engine:
 
         return await blocking(define, self._connection.interrupt)
 
-    async def write(self, query: str, file: Path, options: str = "format parquet") -> int:
+    async def write(self, query: str, file: Path, options: str = _PARQUET) -> int:
         return await self.number(f"copy ({query}) to {literal_path(file)} ({options}, use_tmp_file false)")
 
 
@@ -61,11 +63,11 @@ async def open_engine(
     spill: Path, megabytes: int, zone: str, only: Collection[Path] | None = None
 ) -> AsyncIterator[Engine]:
     """With `only`, nothing can reach any other file, or the network, or change that."""
-    # Each thread needs room of its own, however many cores there are.
     config: dict[str, Any] = _CLOSED | {"memory_limit": f"{megabytes}MB", "temp_directory": str(spill)}
     connection = await blocking(partial(duckdb.connect, config=config))
     try:
         engine = Engine(connection)
+        # Each thread needs room of its own, however many cores there are.
         threads = await engine.number("select current_setting('threads')")
         await engine.rows(
             f"set threads = {max(1, min(threads, megabytes // 200))}; set timezone = {literal(zone)}"

@@ -1,4 +1,4 @@
-"""Finds dates and source ids in columns that would leave as they are. The view `ids` has every source id."""
+"""Finds dates and source ids in columns that would leave as they are."""
 
 from services.export.engine import Engine
 from services.export.handover import Column
@@ -30,6 +30,16 @@ _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _DICOM_UID = r"\b[12](?:\.\d+){6,}|\b2\.25\.\d{12,}"
 _WORD = r"[\pL\pN]+"
 _NUMBER = r"[+-]?\d+(\.\d+)?"
+_FOLDED = "case when length({0}) >= 8 then lower({0}) else {0} end"
+
+
+async def learn_ids(engine: Engine, relation: str) -> None:
+    """Comes first. `relation` has every source `id`, beside its patient's `person_id`."""
+    telling = r"length(id) >= 5 or (regexp_matches(id, '\d') and regexp_matches(id, '\pL'))"
+    await engine.rows(f"create view ids as from {relation}")
+    await engine.rows(
+        f"create table telling_ids as select {_FOLDED.format('id')} as id from ids where {telling}"
+    )
 
 
 def _is_coded(column: Column) -> bool:
@@ -71,12 +81,10 @@ async def _count_named_ids(engine: Engine, column: Column) -> int:
         return await engine.number(f"select sum(times) from seen where regexp_matches(text, '{_UUID}')")
     worded = f"not regexp_full_match(text, '{_NUMBER}')" if column.name == "value" else "true"
     tokens = f"[text] || regexp_extract_all(text, '{_WORD}') || regexp_extract_all(text, '{_WORD}(?:[-_.]{_WORD})+')"
-    folded = "case when length({0}) >= 8 then lower({0}) else {0} end"
-    telling = r"length(id) >= 5 or (regexp_matches(id, '\d') and regexp_matches(id, '\pL'))"
     return await engine.number(f"""
         select sum(times) from seen where {shaped} or text in (
             select text from (select text, unnest({tokens}) as token from seen where {worded})
-            join (select id from ids where {telling}) on {folded.format("token")} = {folded.format("id")}
+            semi join telling_ids on id = {_FOLDED.format("token")}
         )
     """)
 

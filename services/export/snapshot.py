@@ -36,11 +36,8 @@ _TYPES = {
     "timestamp without time zone": "TIMESTAMP",
     "timestamp with time zone": "TIMESTAMPTZ",
 }
-# Comparing a key in its own type keeps its index useful. An id of another shape is in no such column.
-_KEY_SHAPES = {
-    **dict.fromkeys(("smallint", "integer", "bigint"), ("bigint", r"0|-?[1-9][0-9]{0,17}")),
-    "uuid": ("uuid", r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
-}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -124,11 +121,17 @@ def _check_columns(relation: str, table: SourceTable, found: Collection[str]) ->
 
 def _in_cohort(column: str, kind: str, cohort: Sequence[str]) -> str:
     """A standby has no temporary tables. PostgreSQL hashes a constant array, so a long one is quick."""
-    if kind in _KEY_SHAPES:
-        kind, shape = _KEY_SHAPES[kind]
-        key, cohort = ident(column), list(filter(re.compile(shape).fullmatch, cohort))
+    key = ident(column)
+    # Comparing a key in its own type keeps its index useful. An id of another shape is in no such column.
+    if _TYPES.get(kind) == "BIGINT":
+        kind, cohort = (
+            "bigint",
+            [id for id in cohort if _INTEGER.fullmatch(id) and -(2**63) <= int(id) < 2**63],
+        )
+    elif kind == "uuid":
+        cohort = [id for id in cohort if _UUID.fullmatch(id)]
     else:
-        key, kind = f"{ident(column)}::text", "text"
+        key, kind = f"{key}::text", "text"
     elements = ",".join('"' + id.replace("\\", "\\\\").replace('"', '\\"') + '"' for id in cohort)
     return f"{key} = any({literal('{' + elements + '}')}::{kind}[])"
 

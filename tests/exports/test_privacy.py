@@ -9,11 +9,11 @@ import pytest
 
 from services.export.engine import open_engine
 from services.export.handover import Column
-from services.export.leaks import count_leaks
+from services.export.leaks import count_leaks, learn_ids
 from services.export.privacy import Disguise
 from shared.definitions.studies import Privacy
 from tests.exports.studies import ANN, APPENDED, BOB, MERGED, RESEARCH
-from tests.harness import client_with
+from tests.harness import PUBLIC, client_with, needs_public_files
 
 
 def test_ids_are_pseudonyms_of_one_study_and_a_patients_dates_move_together(studies):
@@ -131,7 +131,7 @@ HARMLESS = [
 async def leaks(tmp_path):
     async with open_engine(tmp_path, 128, "UTC") as engine:
         ids = "('P', 'ann-7001'), ('Q', 'bob-7002'), ('R', 'p1'), ('S', '4400123'), ('P', '1'), ('Q', '2')"
-        await engine.rows(f"create table ids as from (values {ids}) t (person_id, id)")
+        await learn_ids(engine, f"(values {ids}) t (person_id, id)")
 
         async def count(values, name="note", type="text", people="QPRS"):
             rows = ", ".join(
@@ -157,6 +157,21 @@ async def test_a_number_is_an_id_or_a_date_only_where_chance_does_not_explain_it
     assert await leaks(["20101001", "4400123"], name="code") == (0, 0)
     assert await leaks(["4400123"], name="value") == (0, 0)
     assert await leaks(["Ortho 10/10/10"], name="description") == (0, 0)
+
+
+@needs_public_files
+async def test_the_descriptions_and_results_of_a_synthea_export_are_not_taken_for_leaks(tmp_path):
+    raw = PUBLIC / "data" / "synthea27" / "raw"
+    async with open_engine(tmp_path, 256, "UTC") as engine:
+        await learn_ids(engine, f"(select patient as person_id, id from '{raw}/encounters.csv')")
+        for table in ("conditions", "medications", "procedures", "observations"):
+            rows = f"read_csv('{raw}/{table}.csv', all_varchar = true)"
+            await engine.rows(f"create table {table} as select patient as person_id, * from {rows}")
+            for name in ("code", "description", *["value", "units"] * (table == "observations")):
+                found = await count_leaks(engine, table, Column(name=name, type="text"), dates=True)
+                assert found == (0, 0), (table, name)
+            with_ids = (await count_leaks(engine, table, Column(name="patient", type="text"), dates=True))[1]
+            assert with_ids == await engine.number(f"select count(*) from {table}")
 
 
 def test_text_with_a_date_or_an_id_stops_the_export_and_no_value_is_repeated_anywhere(

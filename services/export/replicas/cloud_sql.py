@@ -76,8 +76,9 @@ class CloudSql:
     async def names(self) -> list[str]:
         request = {"project": self._settings.project, "filter": f"settings.userLabels.{LABEL}:{self._label}"}
         async with self._admin() as admin:
-            pages = await admin.instances.list(request, timeout=_SECONDS)
-            return [instance.name async for instance in pages if self._is_ours(instance)]
+            # The pager itself iterates over each page's warnings, and not its instances.
+            pages = (await admin.instances.list(request, timeout=_SECONDS)).pages
+            return [each.name async for page in pages for each in page.items if self._is_ours(each)]
 
     def _is_ours(self, instance: Any) -> bool:
         """A replica that someone has promoted keeps its labels, and is no longer ours."""
