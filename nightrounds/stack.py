@@ -23,6 +23,7 @@ from shared.settings import Settings
 
 OWNER, ANALYST, CONTROL_STORE = "nightrounds", "analyst", "nightrounds"
 _DRAIN_SECONDS = 10
+_STANDBYS = "exports/replicas/*"
 
 
 def service_names() -> list[str]:
@@ -151,6 +152,10 @@ class Stack:
     def down(self) -> None:
         with self._alone():
             self.stop_services()
+            # An export's standby would otherwise hold patient rows until the next start, which makes it again.
+            stop_all([Daemon(record.stem, record.parent) for record in self.home.glob(f"{_STANDBYS}/*.pid")])
+            for folder in self.home.glob(_STANDBYS):
+                PostgresServer(folder).destroy()
             self.mail.stop()
             self.rabbitmq.stop()
             self.postgres.stop()
