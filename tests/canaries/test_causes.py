@@ -138,6 +138,19 @@ def test_a_new_table_and_one_that_fails_only_for_the_subsample_are_logic(ward):
     assert "division by zero" in findings["custom.visits"]["explanation"]
 
 
+def test_what_a_task_works_out_from_its_own_table_only_follows(ward):
+    added = {
+        "measures/seen.sql": "select id as patient_id, true as numerator from ehr.patients",
+        "care_gaps/due.sql": "select id as patient_id from ehr.patients",
+    }
+    run = ward.write(added).run()
+    for path in added:
+        ward.remove(path)
+
+    follows = {finding["table"]: finding["follows"] for finding in ward.findings(run)}
+    assert follows == {"care_gaps.due": ["care_gaps.due_history"], "measures.seen": ["rdm.fact_measure_results"]}
+
+
 def test_ten_unchanged_runs_and_changes_that_are_not_the_canaries_give_no_finding(ward):
     quiet = [ward.run(as_of=f"2025-01-{day:02}") for day in range(1, 11)]
     ward.source.execute("""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from services.transform.canaries.compare import Difference, Lens
 from services.transform.canaries.proof import Proof, prove
-from services.transform.canaries.sides import lens_for, names_read
+from services.transform.canaries.sides import lens_for, made_from, names_read
 from services.transform.canaries.worlds import Change, Earlier, Factor, Origins, Worlds
 from shared.canaries.cutting import people_of
 from shared.canaries.sources import is_clinical, is_input, rule_of
@@ -58,9 +58,9 @@ class Inquiry:
         """In the order in which their tables are built."""
         await self._worlds.separate_identity(subsample)
         differing = {self._tables[name].task for name in sorted(self.compared) if await self._differs(name)}
-        pipeline = self._new.pipeline
-        involved = upstream(pipeline, differing & pipeline.tasks.keys()) | differing
-        for id in dict.fromkeys([*pipeline.tasks, *self._old.pipeline.tasks]):
+        old, new = self._old.pipeline, self._new.pipeline
+        involved = {id for each in (old, new) for id in upstream(each, differing & each.tasks.keys())}
+        for id in [*(id for id in old.tasks if id not in new.tasks), *new.tasks]:
             if id in self._new.snapshot.failed and id not in self._unwatched:
                 await self._charge_failure(id)
             elif id in involved and id not in self._unwatched and not id.startswith("acquisition/"):
@@ -91,14 +91,21 @@ class Inquiry:
             name for name, table in self._tables.items() if table.task == id and await self._differs(name)
         ]
         factors = await self._factors(id) if names else frozenset()
-        for name in names:
+        task = self._new.pipeline.tasks.get(id) or self._old.pipeline.tasks[id]
+        for name in sorted(names, key=lambda name: bool(made_from(task, name))):
             proof = await self._prove(id, name, factors)
             origins = {origin for factor in proof.moved for origin in await self._passed_on(factor, name)}
             if proof.unexplained:
                 origins.add(Change(Cause.UNEXPLAINED, id, self._new.pipeline.fingerprints[id]))
+            origins = self._less_charged(origins, made_from(task, name))
             if name in self.compared:
                 origins = await self._charge(id, name, origins, factors, proof)
             self._origins[name] = frozenset(origins)
+
+    def _less_charged(self, origins: set[Change | Earlier], tables: Collection[str]) -> set[Change | Earlier]:
+        """A change that one of `tables` has been charged with gives way to that finding."""
+        charged = {key: each.changes for key, each in self._charges.items() if key.table in tables}
+        return origins.difference(*charged.values()) | {key for key in charged if charged[key] & origins}
 
     async def _factors(self, id: str) -> frozenset[Factor]:
         """All that could have changed the task's rows."""
@@ -106,7 +113,12 @@ class Inquiry:
         if self._is_on_one_side(id):
             return frozenset({Factor("logic", frozenset({Change(Cause.LOGIC, id, self._logic_mark(id))}))})
         factors = await self._input_factors(id)
-        if mark := self._logic_mark(id):
+        if self._logic_mark(id) and new.tasks[id].housekeeping:
+            # It has no file. It changes because a task whose pieces it assembles has come or gone.
+            come_or_gone = set(old.needs(id)) ^ set(new.needs(id))
+            theirs = (self._origins.get(name, ()) for name, each in self._tables.items() if each.task in come_or_gone)
+            factors.add(Factor("logic", frozenset(origin for origins in theirs for origin in origins)))
+        elif self._logic_mark(id):
             remapped = (await self._worlds.pipeline(logic=False, mappings=True)).fingerprints[id]
             if remapped != old.fingerprints[id]:
                 change = Change(Cause.VOCABULARY, id, f"{old.fingerprints[id]} {remapped}")

@@ -22,6 +22,11 @@ _CDM_KEYS = {
     for name, table in clinical_tables(each).items()
     if table.key
 }
+_ERAS = {
+    "cdm.condition_era": "cdm.condition_occurrence",
+    "cdm.drug_era": "cdm.drug_exposure",
+    "cdm.dose_era": "cdm.drug_exposure",
+}
 _ABOUT_THE_BUILD = "cdm_audit"
 
 
@@ -54,6 +59,15 @@ class Side:
 
 def names_read(task: Task) -> set[str]:
     return {read.table for read in task.reads if not read.for_check}
+
+
+def made_from(task: Task, name: str) -> tuple[str, ...]:
+    """The task's other tables from which it works out this one, such as a care gap for its history."""
+    if isinstance(task.settings, Model):
+        return () if name == task.produces[0] else task.produces[:1]
+    if name == "cdm.observation_period":
+        return tuple(each for each in task.produces if each != name and each not in _ERAS)
+    return (_ERAS[name],) if name in _ERAS else ()
 
 
 def is_mapping(path: str) -> bool:

@@ -1,0 +1,100 @@
+"""Canaries and targets over OMOP steps, whose ids and concepts have rules of their own."""
+
+import pytest
+
+from shared.omop.identity import LOCAL_CONCEPTS_FROM
+from tests.canaries.ward import attempt, brief, placed
+from tests.harness import Project
+from tests.omop.clinic import CONCEPTS, DIABETES, KIDNEY, set_up, write_source, write_vocabulary
+
+LOCAL = LOCAL_CONCEPTS_FROM + 1
+PLAN = "tables: {patients: {patient_key: id}, problems: {patient_key: patient}}"
+PROBLEMS = """
+    tables:
+      - from: problems
+        to: condition_occurrence
+        fields:
+          condition_occurrence_id: StoreSequence(conditions)
+          person_id: GetCDMTableId(@person, patient)
+          condition_concept_id: VocabMap(system, code)
+          condition_source_concept_id: SourceConcept(system, code)
+          condition_start_date: 2020-01-01
+          condition_type_concept_id: CSVMap('types.csv', system, system, concept)
+"""
+ROWS = "patient,system,code\na,SNOMED,dm\nb,SNOMED,NA\nb,Ours,sugar\nc,Ours,frail\n"
+STEPS = {
+    "problems/step.yml": PROBLEMS,
+    "problems/csvmaps/types.csv": "system,concept\nSNOMED,32817\nOurs,32817\n",
+    "concepts.csv": f"""
+        concept_id,concept_name,domain_id,vocabulary_id,concept_code,maps_to
+        {LOCAL},Frail,Condition,Ours,frail,
+        {LOCAL + 1},Sugar,Condition,Ours,sugar,{DIABETES}
+    """,
+}
+# Persons 1 and 2, who are a and b, come first by hash.
+SUBSAMPLE = """
+    size: 2
+    min_domains: 1
+    sources:
+      ehr:
+        identity: select person_id, person_source_value as patient_key from cdm.person
+        domains: {conditions: problems}
+"""
+
+
+@pytest.fixture(scope="module")
+def cdm(stack, tmp_path_factory):
+    project = set_up(
+        Project(stack, tmp_path_factory.mktemp("cdm")), {"problems": ROWS}, STEPS, condition_era=True
+    )
+    project.source_files({}, settings=PLAN)
+    project.write({"subsamples/two.yml": SUBSAMPLE}).run().succeeded()
+    project.client.post(f"{project.path}/subsamples/two/freeze")
+    return project
+
+
+def test_a_network_study_has_only_athenas_concepts(cdm):
+    tables = placed(attempt(cdm, "network_study").succeeded())
+    concepts = "select person_id, condition_concept_id, condition_source_concept_id from {} order by 1, 2"
+
+    assert tables["cdm.person"] == 'omop_network."person"'
+    assert cdm.rows(concepts.format("omop_network.condition_occurrence")) == [
+        (1, DIABETES, DIABETES),
+        (2, DIABETES, 0),
+        (2, KIDNEY, KIDNEY),
+        (3, 0, 0),
+    ]
+    assert cdm.rows("select count(*) from omop_network.condition_era where person_id = 3") == [(0,)]
+    assert cdm.rows(f"select count(*) from omop_network.concept where concept_id >= {LOCAL}") == [(0,)]
+    assert cdm.rows(concepts.format("cdm.condition_occurrence"))[-1] == (3, LOCAL, LOCAL)
+
+
+def test_a_new_row_is_one_added_row_though_it_renumbers_the_others(cdm):
+    write_source(cdm, "problems", ROWS.replace("a,SNOMED,dm", "a,Ours,frail\na,SNOMED,dm"))
+    run = cdm.run().succeeded()
+    write_source(cdm, "problems", ROWS)
+
+    findings = cdm.client.get(f"{cdm.path}/findings", run=run.id)["items"]
+    assert brief(findings) == [("cdm.condition_occurrence", "source_data", 1, 0, 0)]
+    assert (findings[0]["subjects"], findings[0]["follows"]) == (["ehr.problems"], ["cdm.condition_era"])
+
+
+def test_a_new_vocabulary_and_a_mapping_file_are_vocabulary_and_a_rule_beside_them_is_logic(cdm):
+    moved = [each._replace(maps_to=(DIABETES,)) if each.id == KIDNEY else each for each in CONCEPTS]
+    write_vocabulary(cdm, moved, "v2")
+    cdm.write(
+        {
+            "omop/problems/csvmaps/types.csv": "system,concept\nSNOMED,32817\nOurs,0\n",
+            "omop/problems/step.yml": PROBLEMS + "          condition_source_value: code\n",
+        }
+    )
+    run = cdm.run()
+    logic, vocabulary = cdm.client.get(f"{cdm.path}/findings", run=run.id)["items"]
+
+    assert run.state == "held"
+    assert brief([logic, vocabulary]) == [
+        ("cdm.condition_occurrence", "logic", 3, 3, 0),
+        ("cdm.condition_occurrence", "vocabulary", 2, 2, 0),
+    ]
+    assert logic["subjects"] == ["omop/problems/step.yml"]
+    assert vocabulary["subjects"][0] == "omop/problems/csvmaps/types.csv" and KIDNEY in vocabulary["concepts"]
