@@ -148,7 +148,10 @@ def test_what_a_task_works_out_from_its_own_table_only_follows(ward):
         ward.remove(path)
 
     follows = {finding["table"]: finding["follows"] for finding in ward.findings(run)}
-    assert follows == {"care_gaps.due": ["care_gaps.due_history"], "measures.seen": ["rdm.fact_measure_results"]}
+    assert follows == {
+        "care_gaps.due": ["care_gaps.due_history"],
+        "measures.seen": ["rdm.fact_measure_results"],
+    }
 
 
 def test_ten_unchanged_runs_and_changes_that_are_not_the_canaries_give_no_finding(ward):

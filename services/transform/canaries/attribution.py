@@ -5,19 +5,19 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from services.transform.canaries.compare import Difference, Lens
+from services.transform.canaries.factors import find_factors
 from services.transform.canaries.proof import Proof, prove
-from services.transform.canaries.sides import lens_for, made_from, names_read
+from services.transform.canaries.sides import lens_for, made_from
 from services.transform.canaries.worlds import Change, Earlier, Factor, Origins, Worlds
 from shared.canaries.cutting import people_of
-from shared.canaries.sources import is_clinical, is_input, rule_of
+from shared.canaries.sources import is_clinical, rule_of
 from shared.definitions.subsamples import Cause, Subsample
 from shared.definitions.task import digest_of
+from shared.runs.inputs import Tables
 from shared.runs.outcome import Table
 from shared.runs.selection import downstream, upstream
-from shared.sql.quoting import split_name
 
 _PATIENT_COLUMNS = {"patient_id", "person_id", "patient_key", "patient"}
-_LEAVES_ROWS_ALONE = {"key", "checks", "freshness", "max_shrink", "incremental", "optional"}
 
 
 @dataclass
@@ -45,13 +45,16 @@ class Inquiry:
         """`unwatched` are tasks. Unless `thorough`, a table with one changed input is taken to follow from it."""
         self._worlds, self._comparer, self._thorough = worlds, worlds.comparer, thorough
         self._old, self._new = old, new = worlds.old, worlds.new
-        self._tables = {**old.snapshot.tables, **new.snapshot.tables}
-        never_built = [id for id in (*old.snapshot.failed, *old.snapshot.skipped) if not self._logic_mark(id)]
+        self._tables = worlds.tables
+        never_built = [
+            id for id in (*old.snapshot.failed, *old.snapshot.skipped) if not self._worlds.logic_mark(id)
+        ]
         self._unwatched = {*unwatched, *never_built}
         left_out = {*self._unwatched, *new.snapshot.failed, *new.snapshot.skipped}
         about_patients = {*old.patient_tables(), *new.patient_tables()}
         self.compared = {name for name in about_patients if self._tables[name].task not in left_out}
         self._origins: dict[str, Origins] = {}
+        self._factors: dict[str, frozenset[Factor]] = {}
         self._charges: dict[Earlier, Charge] = {}
 
     async def charges(self, subsample: Subsample) -> list[Charge]:
@@ -75,23 +78,14 @@ class Inquiry:
     async def _differs(self, name: str) -> bool:
         return not await self._comparer.same(self._old.table(name), self._new.table(name), self._lens(name))
 
-    def _logic_mark(self, id: str) -> str | None:
-        before, after = (side.pipeline.fingerprints.get(id) for side in (self._old, self._new))
-        return None if before == after else f"{before} {after}"
-
-    def _is_on_one_side(self, id: str) -> bool:
-        """The task is new or gone, or the baseline could not build it."""
-        old = self._old
-        return id not in self._new.pipeline.tasks or not any(
-            each.task == id for each in old.snapshot.tables.values()
-        )
-
     async def _examine(self, id: str) -> None:
         names = [
             name for name, table in self._tables.items() if table.task == id and await self._differs(name)
         ]
-        factors = await self._factors(id) if names else frozenset()
-        task = self._new.pipeline.tasks.get(id) or self._old.pipeline.tasks[id]
+        if not names:
+            return
+        task = self._worlds.task(id)
+        factors = self._factors[id] = await find_factors(self._worlds, id, self._origins)
         for name in sorted(names, key=lambda name: bool(made_from(task, name))):
             proof = await self._prove(id, name, factors)
             origins = {origin for factor in proof.moved for origin in await self._passed_on(factor, name)}
@@ -99,7 +93,7 @@ class Inquiry:
                 origins.add(Change(Cause.UNEXPLAINED, id, self._new.pipeline.fingerprints[id]))
             origins = self._less_charged(origins, made_from(task, name))
             if name in self.compared:
-                origins = await self._charge(id, name, origins, factors, proof)
+                origins = await self._charge(id, name, origins)
             self._origins[name] = frozenset(origins)
 
     def _less_charged(self, origins: set[Change | Earlier], tables: Collection[str]) -> set[Change | Earlier]:
@@ -107,77 +101,10 @@ class Inquiry:
         charged = {key: each.changes for key, each in self._charges.items() if key.table in tables}
         return origins.difference(*charged.values()) | {key for key in charged if charged[key] & origins}
 
-    async def _factors(self, id: str) -> frozenset[Factor]:
-        """All that could have changed the task's rows."""
-        old, new = self._old.pipeline, self._new.pipeline
-        if self._is_on_one_side(id):
-            return frozenset({Factor("logic", frozenset({Change(Cause.LOGIC, id, self._logic_mark(id))}))})
-        factors = await self._input_factors(id)
-        if self._logic_mark(id) and new.tasks[id].housekeeping:
-            # It has no file. It changes because a task whose pieces it assembles has come or gone.
-            come_or_gone = set(old.needs(id)) ^ set(new.needs(id))
-            theirs = (self._origins.get(name, ()) for name, each in self._tables.items() if each.task in come_or_gone)
-            factors.add(Factor("logic", frozenset(origin for origins in theirs for origin in origins)))
-        elif self._logic_mark(id):
-            remapped = (await self._worlds.pipeline(logic=False, mappings=True)).fingerprints[id]
-            if remapped != old.fingerprints[id]:
-                change = Change(Cause.VOCABULARY, id, f"{old.fingerprints[id]} {remapped}")
-                factors.add(Factor("mappings", frozenset({change})))
-            if remapped != new.fingerprints[id]:
-                rewritten = (await self._worlds.pipeline(logic=True, mappings=False)).fingerprints[id]
-                mark = f"{old.fingerprints[id]} {rewritten}"
-                factors.add(Factor("logic", frozenset({Change(Cause.LOGIC, id, mark)})))
-        return frozenset(factors)
-
-    async def _input_factors(self, id: str) -> set[Factor]:
-        worlds, same = self._worlds, self._comparer.same
-        by_origins: dict[Origins, set[str]] = defaultdict(set)
-        by_identity: dict[str, set[str]] = defaultdict(set)
-        for name in self._inputs(id):
-            before, after = self._old.table(name), self._new.table(name)
-            if not is_input(self._tables[name]):
-                if name in self._origins or not await same(before, after):
-                    by_origins[self._origins.get(name, frozenset())].add(name)
-                continue
-            if before is None or after is None:
-                continue  # only one side's logic can have read it
-            if not await same(before, worlds.identity_only.get(name, before)):
-                by_identity[split_name(name)[0]].add(name)
-            if not await same(before, worlds.data_only.get(name, after)):
-                by_origins[frozenset({self._change_in(before, after)})].add(name)
-        return {Factor("inputs", origins, frozenset(names)) for origins, names in by_origins.items()} | {
-            Factor("identity", frozenset({Change(Cause.IDENTITY, source)}), frozenset(names))
-            for source, names in by_identity.items()
-        }
-
-    def _inputs(self, id: str) -> list[str]:
-        """Of a plan, the tables that the task names. Of any other task that it needs, all."""
-        sides = (self._old.pipeline, self._new.pipeline)
-        needs = {other for pipeline in sides for other in pipeline.needs(id)}
-        named = {name for pipeline in sides for name in names_read(pipeline.tasks[id])}
-        reads_unseen = bool(self._new.pipeline.tasks[id].settings.depends_on)
-        return [
-            name
-            for name, table in self._tables.items()
-            if table.task in needs
-            and (name in named or reads_unseen or not rule_of(self._new.pipeline, name))
-        ]
-
-    def _change_in(self, before: Table, after: Table) -> Change:
-        rules = [rule_of(side.pipeline, after.name) for side in (self._old, self._new)]
-        if rules[1] is None:
-            is_lookup = split_name(after.name)[0] == "lookups"
-            return Change(Cause.VOCABULARY, after.task, self._logic_mark(after.task) if is_lookup else None)
-        if rules[0] and rules[0].model_dump(exclude=_LEAVES_ROWS_ALONE) != rules[1].model_dump(
-            exclude=_LEAVES_ROWS_ALONE
-        ):
-            return Change(Cause.LOGIC, after.task, self._logic_mark(after.task))
-        return Change(Cause.SOURCE_DATA, after.name)
-
     async def _prove(self, id: str, name: str, factors: frozenset[Factor]) -> Proof[Factor]:
         suspects = frozenset(factor for factor in factors if factor.kind == "logic" or _only_follows(factor))
         before, after, lens = self._old.table(name), self._new.table(name), self._lens(name)
-        if self._is_on_one_side(id):
+        if self._worlds.is_on_one_side(id):
             return Proof(factors, unexplained=False)
         if not self._thorough and len(factors) == 1 and all(map(_only_follows, factors)):
             return Proof(factors, unexplained=False)
@@ -203,14 +130,7 @@ class Inquiry:
                 return factor.origins
         return frozenset()
 
-    async def _charge(
-        self,
-        id: str,
-        name: str,
-        origins: set[Change | Earlier],
-        factors: frozenset[Factor],
-        proof: Proof[Factor],
-    ) -> set[Change | Earlier]:
+    async def _charge(self, id: str, name: str, origins: set[Change | Earlier]) -> set[Change | Earlier]:
         """Opens a charge for each cause that first shows here, and gives all that the table answers to."""
         earlier: set[Change | Earlier] = set()
         by_cause: dict[Cause, set[Change]] = defaultdict(set)
@@ -221,24 +141,33 @@ class Inquiry:
             else:
                 by_cause[origin.cause].add(origin)
         for cause in filter(by_cause.__contains__, Cause):
-            own = frozenset(factor for factor in proof.moved if factor.origins & by_cause[cause])
-            is_alone = own == proof.moved or not own
-            before, after = (None, None) if is_alone else await self._effect_of(id, name, factors, own)
+            is_alone = origins == by_cause[cause] or cause is Cause.UNEXPLAINED
+            before, after = (None, None) if is_alone else await self._effect_of(id, name, by_cause[cause])
             if not (before and after):
                 before, after = self._old.table(name), self._new.table(name)
             await self._open(name, cause, by_cause[cause], before, after, self._lens(name))
         return earlier | {Earlier(name, cause) for cause in by_cause}
 
-    async def _effect_of(
-        self, id: str, name: str, factors: frozenset[Factor], own: frozenset[Factor]
-    ) -> tuple[Table | None, Table | None]:
-        """The table without and with these factors: alone if they move rows alone, else beside the others."""
-        for without in (frozenset[Factor](), factors - own):
-            builds = [await self._worlds.replay(id, factors, made) for made in (without, without | own)]
+    async def _effect_of(self, id: str, name: str, changes: set[Change]) -> tuple[Table | None, Table | None]:
+        """The table without and with these changes: alone if they move rows alone, else beside the others."""
+        others = {origin for factor in self._factors[id] for origin in factor.origins}.difference(changes)
+        for without in (set[Change | Earlier](), others):
+            builds = [await self._build_with(id, made) for made in (without, without | changes)]
             before, after = ((tables or {}).get(name) for tables in builds)
             if before and after and not await self._comparer.same(before, after, self._lens(name)):
                 return before, after
         return None, None
+
+    async def _build_with(self, id: str, origins: set[Change | Earlier]) -> Tables | None:
+        """An input that differs for these reasons and for others too is itself built again, with these alone."""
+        factors, instead = self._factors[id], dict[str, Table]()
+        for factor in factors:
+            if factor.origins & origins and not factor.origins <= origins:
+                for name in factor.tables:
+                    rebuilt = await self._build_with(self._tables[name].task, origins) or {}
+                    instead |= {name: rebuilt[name]} if name in rebuilt else {}
+        made = frozenset(factor for factor in factors if factor.origins and factor.origins <= origins)
+        return await self._worlds.replay(id, factors, made, instead=instead)
 
     async def _open(
         self,
@@ -258,7 +187,7 @@ class Inquiry:
 
     async def _charge_failure(self, id: str) -> None:
         """The task can be built for everyone but not for the subsample, so its tables would go unwatched."""
-        pipeline, mark = self._new.pipeline, self._logic_mark(id)
+        pipeline, mark = self._new.pipeline, self._worlds.logic_mark(id)
         name = next((each for each in pipeline.tasks[id].produces if not each.startswith("_")), id)
         cause = Cause.LOGIC if mark else Cause.UNEXPLAINED
         change = Change(cause, id, f"fails {mark}")

@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from services.transform.canaries.compare import Comparer
-from services.transform.canaries.sides import Side, names_read
+from services.transform.canaries.sides import Side, tables_read
 from services.transform.inline import Workshop
 from shared.canaries.cutting import Cutter, readable
 from shared.canaries.snapshots import Snapshot
-from shared.canaries.sources import is_clinical, is_input, rule_of
+from shared.canaries.sources import is_clinical, is_input
 from shared.definitions.omop import VOCABULARY
 from shared.definitions.pipeline import Pipeline
 from shared.definitions.task import Task
@@ -95,15 +95,8 @@ def buildable(pipeline: Pipeline) -> set[str]:
 
 
 def _is_unchanged(pipeline: Pipeline, task: Task, tables: Tables, baseline: Side) -> bool:
-    needs, named = set(pipeline.needs(task.id)), names_read(task)
-
     def relations(among: Tables) -> set[str]:
-        return {
-            table.relation
-            for name, table in among.items()
-            if table.task in needs
-            and (name in named or task.settings.depends_on or not rule_of(pipeline, name))
-        }
+        return {among[name].relation for name in tables_read(pipeline, task.id, among)}
 
     is_unedited = baseline.pipeline.fingerprints.get(task.id) == pipeline.fingerprints[task.id]
     return is_unedited and relations(tables) == relations(baseline.snapshot.tables)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from services.transform.canaries.compare import Lens
 from shared.canaries.snapshots import Snapshot
-from shared.canaries.sources import is_clinical, is_input, is_reference
+from shared.canaries.sources import is_clinical, is_input, is_reference, rule_of
 from shared.definitions.pipeline import Pipeline
 from shared.definitions.queries import Model
 from shared.definitions.task import Task
 from shared.omop.identity import unstable_ids
 from shared.omop.spec import VERSIONS, clinical_tables
+from shared.runs.inputs import Tables
 from shared.runs.outcome import Table
 from shared.runs.selection import downstream
 from shared.sql.quoting import split_name
@@ -41,13 +42,10 @@ class Side:
     def patient_tables(self) -> list[str]:
         """What was built from patients' rows, and someone can read."""
         pipeline = self.pipeline
-        plans = {table.task for name, table in self.snapshot.tables.items() if is_clinical(pipeline, name)}
-        readers = [
-            id
-            for id, task in pipeline.tasks.items()
-            if any(is_clinical(pipeline, name) for name in names_read(task))
-            or (task.settings.depends_on and plans.intersection(pipeline.needs(id)))
-        ]
+        clinical = {
+            name: table for name, table in self.snapshot.tables.items() if is_clinical(pipeline, name)
+        }
+        readers = [id for id in pipeline.tasks if tables_read(pipeline, id, clinical)]
         tasks = downstream(pipeline, readers)
         return [
             name
@@ -57,8 +55,15 @@ class Side:
         ]
 
 
-def names_read(task: Task) -> set[str]:
-    return {read.table for read in task.reads if not read.for_check}
+def tables_read(pipeline: Pipeline, id: str, tables: Tables) -> list[str]:
+    """All the tables of the tasks that it needs, except the source tables that it cannot be reading."""
+    task, needs = pipeline.tasks[id], set(pipeline.needs(id))
+    named = {read.table for read in task.reads if not read.for_check}
+    return [
+        name
+        for name, table in tables.items()
+        if table.task in needs and (name in named or task.settings.depends_on or not rule_of(pipeline, name))
+    ]
 
 
 def made_from(task: Task, name: str) -> tuple[str, ...]:

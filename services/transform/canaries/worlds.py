@@ -2,10 +2,10 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 from services.transform.canaries.compare import Comparer
@@ -16,6 +16,7 @@ from shared.canaries.cutting import people_of, readable
 from shared.canaries.sources import belongs, is_clinical, is_input
 from shared.definitions.pipeline import Pipeline, load_pipeline
 from shared.definitions.subsamples import Cause, Subsample
+from shared.definitions.task import Task
 from shared.problems import Refused
 from shared.runs.inputs import Tables
 from shared.runs.outcome import Outcome, TaskFailed
@@ -68,7 +69,25 @@ class Worlds:
     data_only: Tables = field(default_factory=dict)
     """And the other way round."""
     _pipelines: dict[tuple[bool, bool], Pipeline] = field(default_factory=dict)
-    _replays: dict[tuple[str, frozenset[Factor], int], Tables | None] = field(default_factory=dict)
+    _replays: dict[Hashable, Tables | None] = field(default_factory=dict)
+
+    @cached_property
+    def tables(self) -> Tables:
+        """Of either side; tonight's where both have one."""
+        return {**self.old.snapshot.tables, **self.new.snapshot.tables}
+
+    def task(self, id: str) -> Task:
+        return self.new.pipeline.tasks.get(id) or self.old.pipeline.tasks[id]
+
+    def logic_mark(self, id: str) -> str | None:
+        """From what to what the task's files changed, if they did."""
+        before, after = (side.pipeline.fingerprints.get(id) for side in (self.old, self.new))
+        return None if before == after else f"{before} {after}"
+
+    def is_on_one_side(self, id: str) -> bool:
+        """The task is new or gone, or the baseline could not build it."""
+        was_built = any(table.task == id for table in self.old.snapshot.tables.values())
+        return not (was_built and id in self.new.pipeline.tasks)
 
     async def separate_identity(self, subsample: Subsample) -> None:
         for source in subsample.identities:
@@ -128,21 +147,29 @@ class Worlds:
         return self._pipelines[logic, mappings]
 
     async def replay(
-        self, task: str, every: frozenset[Factor], made: frozenset[Factor], again: int = 0
+        self,
+        task: str,
+        every: frozenset[Factor],
+        made: frozenset[Factor],
+        again: int = 0,
+        instead: Tables = {},
     ) -> Tables | None:
-        """The task's tables with only the factors in `made` changed, or None if it then fails."""
-        if (task, made, again) not in self._replays:
+        """The task's tables with only the factors in `made` changed, or None if it then fails.
+
+        `instead` has inputs that are neither side's.
+        """
+        key = (task, made, again, frozenset(table.relation for table in instead.values()))
+        if key not in self._replays:
             kinds, is_whole = {factor.kind for factor in made}, made == every
             pipeline = await self.pipeline(
                 logic=is_whole or "logic" in kinds, mappings=is_whole or "mappings" in kinds
             )
-            tables = self.new.snapshot.tables if is_whole else self._inputs(made)
-            try:
-                built = await self.workshop.build(pipeline, task, tables)
-            except (TaskFailed, Refused):
-                built = None
-            self._replays[task, made, again] = built
-        return self._replays[task, made, again]
+            tables = {**(self.new.snapshot.tables if is_whole else self._inputs(made)), **instead}
+            self._replays[key] = None
+            if task in pipeline.tasks:
+                with suppress(TaskFailed, Refused):
+                    self._replays[key] = await self.workshop.build(pipeline, task, tables)
+        return self._replays[key]
 
     def _inputs(self, made: frozenset[Factor]) -> Tables:
         old, new = self.old.snapshot.tables, self.new.snapshot.tables
