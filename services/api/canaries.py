@@ -9,6 +9,7 @@ from sqlalchemy import select
 from services.api.access import Role
 from services.api.caller import Caller
 from services.api.paging import Page, Window
+from services.api.pipelines import settings_of
 from services.api.runs import resume_as_built
 from services.api.subsamples import open_warehouse, written_reason
 from shared.canaries.findings import finding_event, read_findings
@@ -57,13 +58,13 @@ async def list_findings(
         limit=window.limit + 1,
         offset=window.offset,
     )
-    return page_of(found, window)
+    return _paged(found, window)
 
 
 async def count_open(caller: Caller, name: str) -> int:
     if await last_published(caller.store, name) is None:
         return 0
-    async with (await _warehouse(caller, name)).owner() as connection:
+    async with (await caller.deployment.warehouses.of(await settings_of(caller, name))).owner() as connection:
         return int(
             await connection.fetchval("select count(*) from nightrounds.findings where accepted_at is null")
         )
@@ -93,7 +94,7 @@ async def history(
             " order by compared_at desc limit $2 offset $3",
             *(subsample, window.limit + 1, window.offset),
         )
-    return page_of([Comparison.model_validate(dict(row)) for row in rows], window)
+    return _paged([Comparison.model_validate(dict(row)) for row in rows], window)
 
 
 async def accept(caller: Caller, name: str, ids: Sequence[int], reason: str) -> Acceptance:
@@ -167,6 +168,6 @@ async def _require(warehouse: Warehouse, name: str, ids: Sequence[int]) -> list[
     return found
 
 
-def page_of(items: list[T], window: Window) -> Page[T]:
+def _paged(items: list[T], window: Window) -> Page[T]:
     has_more = len(items) > window.limit
     return Page(items=items[: window.limit], next_offset=window.offset + window.limit if has_more else None)

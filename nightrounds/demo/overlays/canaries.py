@@ -53,7 +53,7 @@ async def fill_urgent_care(url: str, ehr_url: str, as_of: date) -> None:
     async with connect(ehr_url) as ehr, connect(url) as source:
         patients = await ehr.fetch("select row_number() over (order by id), id from patients")
         await source.execute("create temp table known (number bigint, ehr_id text)")
-        await source.copy_records_to_table("known", records=patients)
+        await source.copy_records_to_table("known", records=map(tuple, patients))
         await source.execute(_URGENT_CARE.format(as_of=as_of))
 
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from services.api import canaries, subsamples
 from services.api.caller import Admin, Editor, Id, Operator, Viewer
 from services.api.canaries import Acceptance
-from services.api.paging import Page, Paged, Window
+from services.api.paging import Page, Paged, Window, page_of
 from services.api.subsamples import Cleaned, SubsampleSummary
 from shared.canaries.records import Comparison, Finding, Generation, MemberList, Rows
 from shared.frozen import Frozen
@@ -44,7 +44,7 @@ class Importing(Frozen):
 
 @router.get("/subsamples")
 async def list_subsamples(caller: Viewer, name: str, window: Paged) -> Page[SubsampleSummary]:
-    return canaries.page_of((await subsamples.list_subsamples(caller, name))[window.offset :], window)
+    return page_of(await subsamples.list_subsamples(caller, name), window)
 
 
 @router.post("/subsamples/{subsample}/freeze", status_code=201)

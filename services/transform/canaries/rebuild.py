@@ -26,8 +26,11 @@ class Rebuilder:
 
     async def inputs(self, pipeline: Pipeline, whole: Tables) -> tuple[Tables, tuple[str, ...]]:
         """The subsample's rows of each clinical table, the reference tables, and warnings."""
+        # A lookup that has since been removed may be one that the published logic reads.
         sources = {
-            name: table for name, table in whole.items() if is_input(table) and pipeline.owners.get(name)
+            name: table
+            for name, table in whole.items()
+            if is_input(table) and (pipeline.owners.get(name) or name.startswith("lookups."))
         }
 
         async def cut(build: Build) -> Outcome:
