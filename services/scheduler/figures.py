@@ -10,7 +10,7 @@ from pathlib import Path
 import structlog
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlalchemy import select, text
+from sqlalchemy import func, select, text
 
 from shared.control.tables import runs
 from shared.events.topology import DURABLE
@@ -92,8 +92,9 @@ async def _from_warehouses(deployment: Deployment) -> list[Metric]:
             warehouse = await deployment.warehouses.of((await deployment.pipelines.at(revision)).settings)
             return [table for table in (await published_tables(warehouse)).values() if table.is_public]
 
-    last = select(runs.c.pipeline, runs.c.revision).where(runs.c.published).distinct(runs.c.pipeline)
-    published = (await deployment.store.execute(last.order_by(runs.c.pipeline, runs.c.id.desc()))).all()
+    last = select(func.max(runs.c.id)).where(runs.c.published).group_by(runs.c.pipeline).correlate(None)
+    statement = select(runs.c.pipeline, runs.c.revision).where(runs.c.id.in_(last))
+    published = (await deployment.store.execute(statement)).all()
     found = await asyncio.gather(*(tables_at(revision) for _, revision in published), return_exceptions=True)
     for (pipeline, _), tables in zip(published, found, strict=True):
         read.add_metric([pipeline], isinstance(tables, list))

@@ -1,6 +1,5 @@
 """Messages that no service could handle. They stay in the broker, since their bytes may be anything."""
 
-import asyncio
 import hmac
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,7 +9,6 @@ from typing import Literal
 
 from aio_pika import DeliveryMode, Message
 from aio_pika.abc import AbstractChannel, AbstractIncomingMessage, AbstractQueue
-from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
 from sqlalchemy import func, select
 
 from shared.control.exports import key_for
@@ -18,7 +16,6 @@ from shared.control.store import Transaction
 from shared.events.models import CONTENT_TYPE, parse_event
 from shared.events.topology import DURABLE, declare, declare_parked
 from shared.frozen import Frozen
-from shared.runs.outcome import Transient
 from shared.worker.deployment import Deployment
 
 IN_VIEW = 1000
@@ -72,13 +69,8 @@ async def open_lot(deployment: Deployment) -> AsyncIterator[Lot]:
     async with deployment.store.transaction() as transaction:
         # A message that one reader holds is hidden from every other.
         await transaction.execute(select(func.pg_advisory_xact_lock(func.hashtext("nightrounds parked"))))
-        try:
-            async with asyncio.timeout(_PATIENCE):
-                connection, _ = await deployment.broker.open()
-                async with connection.channel(on_return_raises=True) as channel:
-                    yield Lot(transaction, channel, await declare_parked(channel), key)
-        except (AMQPError, ChannelInvalidStateError, OSError):
-            raise Transient("The broker is not answering.") from None
+        async with deployment.broker.channel(_PATIENCE) as channel:
+            yield Lot(transaction, channel, await declare_parked(channel), key)
 
 
 async def list_parked(deployment: Deployment) -> list[Parked]:

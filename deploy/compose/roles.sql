@@ -1,0 +1,9 @@
+-- Run once, by psql, as the superuser. The services never log in as that user.
+\getenv owner_password OWNER_PASSWORD
+\getenv analyst_password ANALYST_PASSWORD
+
+create role analyst login password :'analyst_password';
+-- As a member of the analyst's role, the owner can remake that role's views when columns change.
+create role nightrounds login password :'owner_password' createdb createrole in role analyst;
+create database nightrounds owner nightrounds;
+revoke all on database nightrounds from public;

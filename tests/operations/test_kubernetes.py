@@ -1,0 +1,110 @@
+"""The manifests as Kustomize builds them, and their pods as processes."""
+
+import pytest
+
+from nightrounds.stack import service_names
+from shared.definitions.stages import STAGES
+from shared.events.topology import STAGE_QUEUES
+from tests.exports.studies import Package, Studies
+from tests.harness import eventually
+from tests.operations.deployed import PROBE_PORT, manifests, of_kind
+from tests.operations.watching import answers, log_of
+
+pytestmark = pytest.mark.slow
+# From KEDA's CRDs and its RabbitMQ scaler, which no package carries.
+KEDA_FIELDS = {
+    "TriggerAuthentication": {"secretTargetRef"},
+    "ScaledObject": {"scaleTargetRef", "minReplicaCount", "maxReplicaCount", "triggers"},
+    "ScaledJob": {
+        *("jobTargetRef", "pollingInterval", "maxReplicaCount", "rollout", "scalingStrategy", "triggers"),
+        *("successfulJobsHistoryLimit", "failedJobsHistoryLimit"),
+    },
+}
+
+
+def the_job():
+    (job,) = of_kind("ScaledJob").values()
+    return job["spec"]
+
+
+def container_of(workload):
+    (container,) = workload["template"]["spec"]["containers"]
+    return container
+
+
+def queues_of(scaler):
+    return [trigger["metadata"]["queueName"] for trigger in scaler["triggers"]]
+
+
+def test_the_manifests_fit_their_schemas():
+    from kubernetes_validate import validate
+
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {}, "spec": the_job()["jobTargetRef"]}
+    for each in (*manifests(), job):
+        if each["kind"] in KEDA_FIELDS:
+            assert (each["apiVersion"], each["spec"].keys()) == (
+                "keda.sh/v1alpha1",
+                KEDA_FIELDS[each["kind"]],
+            )
+        else:
+            assert validate(each, "1.33", strict=True) == "1.33"
+
+
+def test_every_stages_queue_scales_the_service_that_serves_it():
+    assert of_kind("Deployment").keys() == set(service_names())
+    scalers = [
+        (each["spec"]["scaleTargetRef"]["name"], each["spec"]) for each in of_kind("ScaledObject").values()
+    ]
+    scalers.append(("export", the_job()))
+    assert sorted((queue, service) for service, scaler in scalers for queue in queues_of(scaler)) == sorted(
+        (STAGE_QUEUES[name].name, stage.service) for name, stage in STAGES.items()
+    )
+    for trigger in (trigger for _, scaler in scalers for trigger in scaler["triggers"]):
+        assert (trigger["metadata"]["protocol"], trigger["metadata"]["mode"]) == ("http", "QueueLength")
+        assert trigger["authenticationRef"]["name"] in of_kind("TriggerAuthentication")
+    assert not [name for name, _ in scalers if "replicas" in of_kind("Deployment")[name]["spec"]]
+
+
+def test_the_export_job_has_the_pod_that_every_service_has():
+    def shared_part(workload):
+        pod = {**workload["template"]["spec"], **container_of(workload)}
+        own = ("containers", "restartPolicy", "args", "resources", "readinessProbe")
+        return {key: value for key, value in pod.items() if key not in own}
+
+    job = the_job()["jobTargetRef"]
+    assert container_of(job)["args"] == ["serve", "export", "--once"]
+    assert container_of(job)["ports"] == [{"name": "probes", "containerPort": PROBE_PORT}]
+    assert shared_part(job) == shared_part(of_kind("Deployment")["export"]["spec"])
+
+
+def test_its_pods_publish_and_export_with_a_new_job_and_an_empty_disk_for_each_task(
+    deployed, primary, standing_port, tmp_path
+):
+    names = [f"NIGHTROUNDS_{name}" for name in ("DATABASE_URL", "AMQP_URL", "SMTP_URL", "ADMIN_TOKEN")]
+    secret = {name: deployed.compose["api"]["environment"][name] for name in names}
+
+    def launch(name, workload):
+        container = container_of(workload)
+        settings = of_kind("ConfigMap")[container["envFrom"][0]["configMapRef"]["name"]]["data"]
+        return deployed.launch(name, container["args"], settings | secret)
+
+    pods = {name: launch(name, each["spec"]) for name, each in of_kind("Deployment").items()}
+    for name, pod in pods.items():
+        for probe in ("livenessProbe", "readinessProbe"):
+            path = container_of(of_kind("Deployment")[name]["spec"])[probe]["httpGet"]["path"]
+            pod.wait_until(lambda name=name, path=path: answers(f"http://{deployed.probes[name]}{path}"))
+
+    project = Studies(deployed, tmp_path, primary, standing_port)
+    project.source_files({"people.csv": "id\n1\n"}, "files")
+    (tmp_path / "staging").mkdir()
+    project.extract(staging=project.connect(tmp_path / "staging", "staging"))
+    project.run().succeeded()
+    export = project.begin()
+    for queue in queues_of(the_job()):
+        job = launch(queue, the_job()["jobTargetRef"])
+        eventually(lambda job=job: job.process is None, 180)
+        ended = [line for line in log_of(job) if line["event"] == "task ended"]
+        assert [(line["task"].partition("/")[0], line["state"]) for line in ended] == [
+            (queue.rpartition(".")[2], "succeeded")
+        ]
+    assert len(Package.of(project.finish(export)).rows("person")) == 2
