@@ -37,7 +37,7 @@ services:
   migrate:
     image: nightrounds
     build: {context: ., dockerfile: deploy/Dockerfile}
-    pull_policy: build
+    pull_policy: never
     command: [migrate]
     environment: *environment
     depends_on:

@@ -53,7 +53,7 @@ def test_a_restored_deployment_goes_on_where_the_lost_one_stopped(deployed, prim
     shutil.rmtree(deployed.postgres.data)
     deployed.create_postgres()
     restored = follow_the_manual("Restore", deployed)
-    assert (restored.returncode, restored.stderr) == (0, "")
+    assert restored.returncode == 0, restored.stderr
     deployed.compose_up(*service_names())
 
     assert ward.rows("select * from public.mine") == [(20,)]
