@@ -118,6 +118,7 @@ def measure(project, scale):
 
     yield race(f"Mapping {events:,} events to OMOP", BY_HAND)
     source.execute("update results set value = 'see note' where value = '77.7'")
+    project.run().succeeded()  # the first night with such a value also pays for an attempt that fails
     yield race("The same, where 1 value in 2,000 will not cast", BY_HAND + r" and value ~ '^\d+\.?\d*$'")
 
 

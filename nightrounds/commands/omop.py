@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from shared.omop.description import MappingSummary
 
 app, omop = typer.Typer(), typer.Typer(no_args_is_help=True)
-app.add_typer(omop, name="omop", help="Work with Rabbit-in-a-Hat and Usagi files.")
+app.add_typer(omop, name="omop", help="Work with OMOP mappings, and see what their runs found.")
 
 
 def _read(path: Path) -> "File":
@@ -90,6 +90,31 @@ def scaffold(
     report(
         as_json, {"path": str(output), "needs_rule": count}, f"Wrote {output}, with {count:,} rules to give."
     )
+
+
+@omop.command("report")
+def report_run(run: int, as_json: AsJson = False) -> None:
+    """Show a run's verdicts, row accounting, quality checks, and what a new vocabulary moved."""
+    from nightrounds.client import Client
+
+    found = Client().get(f"/runs/{run}/omop")
+    steps = found["steps"].items()
+    sections = {
+        "step table verdict rows": [
+            {"step": name, **each} for name, step in steps for each in step["verdicts"]
+        ],
+        "step source target read filtered rejected written added unmapped": [
+            {"step": name, **each} for name, step in steps for each in step["arrows"]
+        ],
+        "check table field violations rows blocking": (found["quality"] or {}).get("findings"),
+        "vocabulary code before after rows": (found["vocabulary"] or {}).get("moved"),
+    }
+    tables = [
+        "\n".join(table(columns.split(), ([row[name] for name in columns.split()] for row in rows)))
+        for columns, rows in sections.items()
+        if rows
+    ]
+    report(as_json, found, "\n\n".join(tables) or f"Run {run} ran no OMOP step.")
 
 
 @omop.command()

@@ -202,7 +202,7 @@ def _step_tasks(
 ) -> list[Task]:
     names = sorted(read, key=lambda name: (read[name][0].step.order, name))
     arrows = {name: read[name][1].arrows for name in names}
-    rivals = find_rivals(arrows, omop.version)
+    rivals = find_rivals({name: arrows[name] for name in names if read[name][0].step.enabled}, omop.version)
     ports = {name: Ports.of(arrows[name], rivals) for name in names}
     every = [arrow for name in names for arrow in arrows[name]]
     _require_producers(every)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from shared.omop.arrows import Arrow, Lookups, NeedsRule, Place, Rule, StepMapping
+from shared.omop.prose import rules_in
 from shared.omop.riah import Design, TableArrow, source_name
-from shared.omop.rules import BadRule, Call, Expression, Function, parse_rule, rules_in
+from shared.omop.rules import BadRule, Call, Expression, Function, parse_rule
 from shared.omop.spec import EVENTS, STEM, VERSIONS, CdmTable, target_tables
 from shared.omop.step_file import TODO, StepFile, TableEntry
 from shared.problems import Problem, Refused, did_you_mean

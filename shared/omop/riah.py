@@ -13,6 +13,7 @@ from typing import Any
 from shared.problems import Problem, Refused
 
 MAX_UNZIPPED_BYTES = 64 * 2**20
+_MAX_TEXT = 200_000
 _Object = dict[str, Any]
 
 
@@ -61,6 +62,8 @@ def read_riah(path: str, content: bytes) -> Design:
         cause = f"its JSON is cut short or damaged at line {error.lineno:,}; save it again"
     except UnicodeDecodeError:
         cause = "it is not UTF-8; save it again with a current Rabbit-in-a-Hat"
+    except OverflowError:
+        cause = f"a name, a comment or some logic in it is longer than {_MAX_TEXT:,} characters"
     except RecursionError:
         cause = "its JSON is nested too deeply"
     except (KeyError, TypeError, AttributeError, ValueError):
@@ -154,6 +157,8 @@ class _Graph:
 
 def _text(each: _Object, member: str) -> str:
     text: str = each.get(member) or ""
+    if len(text) > _MAX_TEXT:
+        raise OverflowError
     return text.replace("\r\n", "\n").replace("\0", "").encode(errors="replace").decode().strip()
 
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from sqlglot.errors import TokenError
 
 from shared.sql.references import find_calls, find_parameters, find_references
-from shared.sql.tokens import Kind, Token, tokenize
+from shared.sql.tokens import Token, tokenize
 
 MAX_RULE_LENGTH = 100_000
 _MAX_DEPTH = 50
@@ -48,11 +48,6 @@ _KEYWORDS = {
     *("case", "when", "then", "else", "end", "and", "or", "not", "is", "null", "true", "false"),
     *("in", "like", "ilike", "between", "as", "from", "for", "distinct"),
 }
-_OPENS_RULE = re.compile(
-    rf"\s*(=(?![=>])|({'|'.join(Function)})\(|(?!where)({'|'.join(Function)}) +\()", re.I
-)
-_JOINING = r"and|or|is|in|not|like|ilike|between|at time zone"
-_GOES_ON = re.compile(rf"\s*([-+*/%|<>!~:]|({_JOINING})\b|AND\b|OR\b)")
 
 
 @dataclass(frozen=True)
@@ -123,11 +118,11 @@ class Expression:
     @property
     def is_plain(self) -> bool:
         """A column, a number or a string, which no row can make fail."""
-        return self.is_string or re.fullmatch(r'\w+|"[^"]+"', self.text) is not None
+        return self.is_literal or re.fullmatch(r'\w+|"[^"]+"', self.text) is not None
 
     @property
-    def is_string(self) -> bool:
-        return re.fullmatch(r"'[^']*'", self.text) is not None
+    def is_literal(self) -> bool:
+        return re.fullmatch(r"[0-9]+|'[^']*'", self.text) is not None
 
     def calls(self, *functions: Function) -> Iterator[Call]:
         """At any depth, the outer ones first."""
@@ -181,7 +176,7 @@ def _split(tokens: Sequence[Token]) -> list[Sequence[Token]]:
     """At the commas outside all brackets."""
     pieces, start, depth = [], 0, 0
     for index, token in enumerate(tokens):
-        depth += _depth(token)
+        depth += nesting(token)
         if token.bare == ";":
             raise BadRule("a rule is one expression, so it has no semicolon")
         if not 0 <= depth <= _MAX_DEPTH:
@@ -194,7 +189,8 @@ def _split(tokens: Sequence[Token]) -> list[Sequence[Token]]:
     return [*pieces, tokens[start:]]
 
 
-def _depth(token: Token) -> int:
+def nesting(token: Token) -> int:
+    """1 for a bracket that opens, and -1 for one that closes."""
     return {"(": 1, "[": 1, ")": -1, "]": -1}.get(token.bare, 0)
 
 
@@ -260,7 +256,7 @@ class _Parser:
         depth, close = 1, 0
         while depth:
             close += 1
-            depth += _depth(tokens[close])
+            depth += nesting(tokens[close])
         pieces, labels = _split(tokens[1:close]), []
         signature, fewest, most = _SIGNATURES[function]
         misuse = BadRule(f"write {function}({signature})")
@@ -279,30 +275,3 @@ class _Parser:
                     f"argument {position + 1} of {function}({signature}) is a name, not an expression"
                 )
         return call, tokens[close].end
-
-
-def rules_in(text: str) -> list[str]:
-    """The rules among a designer's prose. Each runs on for as long as its expression plainly does."""
-    rules: list[str] = []
-    is_open = False
-    for line in text.splitlines():
-        if is_open and (_is_unfinished(rules[-1]) or _GOES_ON.match(line)):
-            rules[-1] += "\n" + line
-        elif is_open := bool(_OPENS_RULE.match(line)):
-            rules.append(line.strip())
-        if rules and len(rules[-1]) > MAX_RULE_LENGTH // 10 and rules[-1].count("\n") > 500:
-            break  # each further line would have all of these read again
-    return rules
-
-
-def _is_unfinished(text: str) -> bool:
-    try:
-        tokens = tokenize(text)
-    except TokenError:
-        return True
-    words = [token.bare for token in tokens]
-    if sum(map(_depth, tokens)) > 0 or words.count("case") > words.count("end"):
-        return True
-    last = tokens[-1]
-    is_operator = last.kind is Kind.SYMBOL and not re.search(r"[\w)\];]", last.value)
-    return is_operator or re.fullmatch(_JOINING, last.bare) is not None

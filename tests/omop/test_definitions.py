@@ -8,7 +8,8 @@ import yaml
 from nightrounds.demo.omop_design import Drawn, draw
 from shared.definitions.editing import set_key
 from shared.definitions.pipeline import load_pipeline
-from shared.omop.rules import BadRule, parse_rule, rules_in
+from shared.omop.prose import rules_in
+from shared.omop.rules import BadRule, parse_rule
 from shared.problems import Refused
 from tests.harness import as_files
 

@@ -139,7 +139,8 @@ def test_only_live_arrows_count_and_a_loose_end_is_passed_over():
 @pytest.mark.parametrize(
     "content",
     [
-        b'sourceCode,sourceName,mappingStatus,conceptId,comment\n007,"5\\" nail",APPROVED,5\n,x,APPROVED,6,\nA,,FLAGGED,7,\n',
+        b"sourceCode,sourceName,mappingStatus,conceptId,comment\n"
+        b'007,"5\\" nail",APPROVED,5\n,x,APPROVED,6,\nA,,FLAGGED,7,\n',
         b"\xef\xbb\xbfsourceCode;targetConceptId;mappingStatus;mappingType\r\n"
         b"007;5;APPROVED;EVENT\r\n007;8;APPROVED;UNIT\r\n",
         b"source_code,target_concept_id,invalid_reason\n007,5,\n007,5,\nA,7,D\nB,0,\n",

@@ -421,3 +421,5 @@ def test_the_api_gives_a_runs_reports_together(cdm):
         {"table": "person", "verdict": "loaded", "rows": 3, "excused": False}
     ]
     assert results["quality"]["tables"]["person"] == 3
+    lines = [line.split() for line in cdm.cli("omop", "report", cdm.ran.id).stdout.splitlines()]
+    assert ["dirty", "ehr.dirty", "drug_exposure", "10", "1", "7", "2", "0", "0"] in lines

@@ -80,6 +80,17 @@ def test_everyone_keeps_their_ids_and_none_is_reused(project):
     assert ids(project) == {"a": 1, "b": 2, "c": 3, "0": 4, "z": 5, "v1": 1, "v2": 2, "v0": 4}
 
 
+def test_a_subsample_reads_the_index_maps_and_gives_unseen_keys_scratch_ids(project):
+    set_up(project, SOURCES, STEPS).run().succeeded()
+    write_source(project, "patients", "id\nnew\nb\na\nc\n")
+
+    project.run(target="dev").succeeded()
+
+    warehouse = project.warehouse_as_superuser
+    (table,) = warehouse.rows("select schemaname, tablename from pg_views_placeholder")
+    assert warehouse.rows("select count(*) from nightrounds.index_maps where map = 'person'") == [(3,)]
+
+
 def test_a_failed_step_leaves_cdm_as_it_was_and_other_stages_go_on(project):
     set_up(project, SOURCES, STEPS).write(
         {"populations/everyone.sql": "select id as patient_id from ehr.patients"}

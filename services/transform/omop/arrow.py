@@ -77,21 +77,27 @@ class _Run:
 
     async def _write(self, stored: dict[str, Stored]) -> tuple[Statement, int]:
         create = f"create {'unlogged' if self._arrow.target == STEM else ''} table {self._rows} as "
-        statement = await compile_arrow(self._workspace, self._arrow, stored, careful=False)
-        with blaming(self._arrow.place):
-            made = await attempt(self._build, create + statement.sql)
-        if made is None:
-            statement = await compile_arrow(self._workspace, self._arrow, stored, careful=True)
-            with blaming(self._arrow.place):
-                made = await self._build.execute(create + statement.sql)
-        return statement, made
+        workspace, arrow = self._workspace, self._arrow
+        if arrow.place.label not in workspace.dirty_before:
+            statement = await compile_arrow(workspace, arrow, stored, careful=False)
+            with blaming(arrow.place):
+                if (made := await attempt(self._build, create + statement.sql)) is not None:
+                    return statement, made
+        statement = await compile_arrow(workspace, arrow, stored, careful=True)
+        workspace.dirty += [arrow.place.label] * statement.is_guarded
+        with blaming(arrow.place):
+            return statement, await self._build.execute(create + statement.sql)
 
     async def _count(self, statement: Statement) -> None:
         """The one pass over the rows that all the accounting comes from."""
-        groups = ["_fault", "_table", "_several"]
+        groups = ["_fault", f"{statement.table} as _table", "_several"]
         for number, each in enumerate(statement.codes):
             unmapped = f"{each.code} is not null and coalesce({ident(each.field)}, 0) = 0"
-            groups += [f"{each.lookup} as _lookup{number}", each.code, f"{unmapped} as _unmapped{number}"]
+            groups += [
+                f"{each.lookup} as _lookup{number}",
+                f"{each.code} as _code{number}",
+                f"{unmapped} as _unmapped{number}",
+            ]
         await self._build.execute(
             f"create unlogged table {self._tally} as"
             f" select {', '.join(groups)}, min(_description) as _description, count(*) as _rows from {self._rows}"
@@ -143,10 +149,10 @@ class _Run:
             description = "min(_description)" if each.field == statement.codes[0].field else "null"
             await self._build.execute(
                 f"insert into {self._workspace.codes}"
-                f" select $1, _table, $2, $3, _lookup{number}, {each.code}, {description}, {listed}, sum(_rows)"
-                f" from {self._tally} where _fault is null and {each.code} is not null"
+                f" select $1, _table, $2, $3, _lookup{number}, _code{number}, {description}, {listed}, sum(_rows)"
+                f" from {self._tally} where _fault is null and _code{number} is not null"
                 f" and ({listed} or {each.function is Function.VOCAB_MAP})"
-                f" group by _table, _lookup{number}, {each.code}, _unmapped{number}",
+                f" group by _table, _lookup{number}, _code{number}, _unmapped{number}",
                 *(self._build.job.task.name, each.field, each.function.value),
             )
 

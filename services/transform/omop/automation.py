@@ -16,6 +16,8 @@ from shared.sql.quoting import ident
 from shared.warehouse.build import Build
 
 _NAMED = 8
+_ALWAYS_FIND_SOMETHING = ("measurePersonCompleteness", "standardConceptRecordCompleteness")
+"""They are in the report. As warnings they would mar every night, and hide the others."""
 
 
 async def build_pre_automation(build: Build) -> Outcome:
@@ -42,8 +44,13 @@ async def build_post_automation(build: Build) -> Outcome:
     report = await check_quality(build, omop.version)
     _refuse_if_blocked(build, report)
     await _gather_audit(build)
-    warnings = [f"Quality checks found: {_named([*map(str, report.findings)])}."] if report.findings else []
-    return Outcome(rows=sum(report.tables.values()), warnings=tuple(warnings), details=report.details)
+    found = [str(each) for each in report.findings if each.check not in _ALWAYS_FIND_SOMETHING]
+    return Outcome(
+        message=f"{sum(report.ran.values()):,} quality checks ran, and {len(report.findings):,} found something.",
+        rows=sum(report.tables.values()),
+        warnings=(f"Quality checks found: {_named(found)}.",) if found else (),
+        details=report.details,
+    )
 
 
 async def _assemble(build: Build, table: CdmTable, omop: OmopSettings) -> None:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from services.transform.omop.casts import cast
+from services.transform.omop.casts import always_casts, cast
 from services.transform.omop.pieces import attempt, blaming
 from services.transform.omop.workspace import Workspace
 from shared.definitions.omop import CODES
@@ -57,12 +57,17 @@ class Scope:
     def sql(self) -> str:
         return "\n".join([self._source, *self._joins])
 
+    @property
+    def is_guarded(self) -> bool:
+        return any(self._guards.values())
+
     async def value(self, expression: Expression, context: Context, as_type: str) -> str:
         """`as_type` is a field's type, `text` or `boolean`."""
         sql = await self._render(expression, context)
         kind = await self._type_of(sql, context)
-        sql = f"({sql})::{as_type}" if as_type in ("text", "boolean") else cast(sql, kind, as_type)
-        is_safe = expression.is_plain and (as_type in ("text", "varchar") or as_type == kind)
+        sql = cast(sql, kind, as_type)
+        # A lookup cannot fail, and its arguments have been seen to already.
+        is_safe = (expression.is_plain or expression.call) and always_casts(kind, as_type)
         return await self._guarded(sql, context) if self._careful and not is_safe else sql
 
     async def key(self, parts: Sequence[Expression], context: Context) -> str:

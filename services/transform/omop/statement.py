@@ -8,7 +8,7 @@ from services.transform.omop.scope import Context, Scope
 from services.transform.omop.workspace import Workspace
 from shared.omop.arrows import Arrow, Rule
 from shared.omop.ordering import needs_persons
-from shared.omop.rules import Call, Function
+from shared.omop.rules import Call, Expression, Function
 from shared.omop.spec import EVENTS, STEM, Field, stem_names, target_tables
 from shared.sql.quoting import ident, literal
 
@@ -27,9 +27,13 @@ class CodeColumns:
 
 @dataclass
 class Statement:
-    """Beside the fields it gives `_row` (the source's ctid), `_fault`, `_table`, `_several`, and these."""
+    """Beside the fields it gives `_row` (the source's ctid), `_fault`, `_several`, and these."""
 
     sql: str = ""
+    table: str = ""
+    """An expression for the CDM table that a row goes to."""
+    is_guarded: bool = False
+    """Whether a value in the source made some expression fail."""
     codes: list[CodeColumns] = field(default_factory=list)
     keys: dict[str, str] = field(default_factory=dict)
     """For a field with an index map, the column of its key."""
@@ -106,8 +110,11 @@ class _Compiler:
             ),
         }
         outer = [f"{ids[name]} as {ident(name)}" if name in ids else ident(name) for name in arrow.fields]
+        if arrow.target == STEM:
+            outer.append(f"{table} as _table")
+        statement.table, statement.is_guarded = "_table" if arrow.target == STEM else table, scope.is_guarded
         statement.sql = f"""
-            select {", ".join([*outer, *self._passed_on])}, _fault, {table} as _table
+            select {", ".join([*outer, *self._passed_on])}, _fault
             from (
                 select *, coalesce(_failed, {_first(self._faults)}) as _fault
                 from (
@@ -122,20 +129,12 @@ class _Compiler:
 
     def _order(self) -> str:
         """By the rows' own values, so that the ids do not depend on the order in which the source gave them."""
-        varying = [
-            name
-            for name, rule in self._arrow.fields.items()
-            if name in self._values and rule.expression.names
-        ]
         columns = [
             ident(name) + (' collate "C"' if self._table.fields[name].type == "varchar" else "")
-            for name in varying
+            for name, rule in self._arrow.fields.items()
+            if name in self._values and not rule.expression.is_literal
         ]
-        keys = [f'{key} collate "C"' for key in self._statement.keys.values()]
-        constant = [
-            ident(name) for name in self._arrow.fields if name in self._values and name not in varying
-        ]
-        return ", ".join([*columns, *keys, *(constant if self._scope.several else []), "_fault"])
+        return ", ".join([*columns, *self._statement.keys.values(), "_fault"])
 
     async def _field(self, field: Field, rule: Rule) -> None:
         name, context = field.name, self._context(rule, field.name)
@@ -153,19 +152,27 @@ class _Compiler:
         for call in calls:
             if call is calls[0] or call.function is Function.VOCAB_MAP:
                 number = len(self._statement.codes)
-                code = self._pass_on(
-                    f"_code{number}", await self._scope.value(call.arguments[1], context, "text")
-                )
+                code = await self._column_of(call.arguments[1], context, f"_code{number}")
                 lookup = await self._lookup_of(call, context, number)
                 self._statement.codes.append(CodeColumns(name, call.function, lookup, code, call is calls[0]))
 
     async def _lookup_of(self, call: Call, context: Context, number: int) -> str:
         if call.function is not Function.VOCAB_MAP:
             return f"{literal(call.name())}::text"
-        vocabulary = await self._scope.value(call.arguments[0], context, "text")
-        return (
-            vocabulary if call.arguments[0].is_string else self._pass_on(f"_vocabulary{number}", vocabulary)
-        )
+        vocabulary = call.arguments[0]
+        if vocabulary.is_literal:
+            return f"{vocabulary.text}::text"
+        return await self._column_of(vocabulary, context, f"_vocabulary{number}")
+
+    async def _column_of(self, expression: Expression, context: Context, otherwise: str) -> str:
+        """A source value usually holds the code already, and a narrower row is quicker to sort and to write."""
+        for name, rule in self._arrow.fields.items():
+            if (
+                expression.text in (rule.expression.text, rule.copies)
+                and self._table.fields[name].type == "varchar"
+            ):
+                return ident(name)
+        return self._pass_on(otherwise, await self._scope.value(expression, context, "text"))
 
     async def _require_known_person(self, context: Context) -> None:
         build, call = self._workspace.build, context.rule.expression.call

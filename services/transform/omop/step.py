@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection
 
 from services.transform.omop.arrow import run_arrow
-from services.transform.omop.ids import POSITIONS
 from services.transform.omop.workspace import Workspace
 from shared.definitions.omop import Step
 from shared.omop.arrows import Arrow
@@ -33,7 +32,7 @@ async def build_step(build: Build) -> Outcome:
     if rejecting:
         await build.keep_rows("rejects", _some_of_each(workspace.rejects))
     over = [
-        arrow for arrow, count in rejecting.items() if count.rejected > step.reject_tolerance * count.read
+        arrow for arrow, count in rejecting.items() if count.rejected / count.read > step.reject_tolerance
     ]
     if over and job.request.is_full_build:
         message = (
@@ -42,12 +41,7 @@ async def build_step(build: Build) -> Outcome:
         )
         details = _report(job, step, counts, over).details
         raise TaskFailed(Reason.TOO_MANY_REJECTS, over[0].place.problem(message), details=details)
-    rejected = sum(count.rejected for count in counts.values())
-    codes = (await build.fetch(f"select count(*) from {workspace.codes}"))[0][0]
-    workspace.pieces.hand_on(workspace.rejects, "rejects", rejected, {"holds": "rejects"})
-    workspace.pieces.hand_on(
-        workspace.codes, "codes", codes, {"holds": "codes", POSITIONS: {**workspace.ids.positions}}
-    )
+    await workspace.close(sum(count.rejected for count in counts.values()))
     report = _report(job, step, counts, ())
     outcome = Outcome(
         rows=sum(count.written for count in counts.values()),

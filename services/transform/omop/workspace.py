@@ -1,8 +1,9 @@
 """What a step's arrows share while it runs."""
 
 from collections import Counter
+from typing import cast
 
-from services.transform.omop.ids import Ids
+from services.transform.omop.ids import POSITIONS, Ids
 from services.transform.omop.pieces import REJECT_COLUMNS, Pieces, definition
 from shared.definitions.omop import Step
 from shared.omop.rules import Call, Function
@@ -28,6 +29,13 @@ class Workspace:
         self.pieces = Pieces(build)
         self.ids = Ids(self.pieces, self.step.plan.mapped_sequences)
         self.rejects, self.codes = self.pieces.scratch(), self.pieces.scratch()
+        self.dirty: list[str] = []
+        """The arrows whose sources held a value that would not cast."""
+        earlier = (table for table in build.job.base.values() if table.task == build.job.task.id)
+        self.dirty_before = {
+            label for table in earlier for label in cast(list[str], table.notes.get("dirty", []))
+        }
+        """Such a value is seldom gone by the next night, so these skip the attempt that would fail."""
         self._files: dict[tuple[object, ...], str] = {}
 
     async def open(self) -> None:
@@ -35,6 +43,11 @@ class Workspace:
         await self.build.execute("set local jit = off")
         await self.build.execute(f"create table {self.rejects} ({definition(REJECT_COLUMNS)})")
         await self.build.execute(f"create table {self.codes} ({definition(CODE_COLUMNS)})")
+
+    async def close(self, rejected: int) -> None:
+        codes = (await self.build.fetch(f"select count(*) from {self.codes}"))[0][0]
+        self.pieces.hand_on(self.rejects, "rejects", rejected, {"holds": "rejects", "dirty": [*self.dirty]})
+        self.pieces.hand_on(self.codes, "codes", codes, {"holds": "codes", POSITIONS: {**self.ids.positions}})
 
     async def file_table(self, step: str, call: Call) -> str:
         """A Usagi file or a CSV map, as rows of a code, a target, its domain, and whether the code has several."""
