@@ -269,9 +269,9 @@ class _Overlay:
         for each in rules_in(text):
             is_row = each.lstrip("= ").lower().startswith(Function.INSERT_RECORD.lower())
             try:
-                if is_row or source is None:
+                if is_row:
                     constants.append(self._constant_row(parse_rule(each).call, place))
-                elif not overridden:
+                elif source and not overridden:
                     filters.append(Rule(self._checked(_condition(parse_rule(each)), is_field=False), place))
             except BadRule as error:
                 self._needs.append(

@@ -423,3 +423,14 @@ def test_the_api_gives_a_runs_reports_together(cdm):
     assert results["quality"]["tables"]["person"] == 3
     lines = [line.split() for line in cdm.cli("omop", "report", cdm.ran.id).stdout.splitlines()]
     assert ["dirty", "ehr.dirty", "drug_exposure", "10", "1", "7", "2", "0", "0"] in lines
+
+
+def test_a_second_night_gives_the_same_rows_and_ids(cdm):
+    """This time the arrow with bad values starts with care, without an attempt that fails."""
+    tables = ("condition_occurrence", "drug_exposure", "measurement", "observation", "visit_occurrence")
+    before = [cdm.rows(f"select * from cdm.{table} order by 1") for table in tables]
+
+    run = cdm.run(as_of="2025-06-30")
+
+    assert accounts(run, "dirty") == accounts(cdm.ran, "dirty")
+    assert [cdm.rows(f"select * from cdm.{table} order by 1") for table in tables] == before

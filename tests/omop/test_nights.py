@@ -2,7 +2,7 @@
 
 import json
 
-from shared.omop.identity import UNMAPPED_IDS_FROM
+from shared.omop.identity import SCRATCH_IDS_FROM, UNMAPPED_IDS_FROM
 from shared.omop.reports import QualityReport, VocabularyReport
 from tests.omop.clinic import (
     CONCEPTS,
@@ -57,7 +57,7 @@ def ids(project):
     )
 
 
-def test_everyone_keeps_their_ids_and_none_is_reused(project):
+def test_everyone_keeps_their_ids_none_is_reused_and_only_prod_gives_them(project):
     conditions = (
         "select condition_occurrence_id, person_id, condition_concept_id from cdm.condition_occurrence"
     )
@@ -79,16 +79,15 @@ def test_everyone_keeps_their_ids_and_none_is_reused(project):
     project.run().succeeded()
     assert ids(project) == {"a": 1, "b": 2, "c": 3, "0": 4, "z": 5, "v1": 1, "v2": 2, "v0": 4}
 
-
-def test_a_subsample_reads_the_index_maps_and_gives_unseen_keys_scratch_ids(project):
-    set_up(project, SOURCES, STEPS).run().succeeded()
-    write_source(project, "patients", "id\nnew\nb\na\nc\n")
-
-    project.run(target="dev").succeeded()
-
+    write_source(project, "patients", "id\nnew\nz\nc\nb\n0\na\n")
+    project.run(target="dev", select=["acquisition/ehr+"]).succeeded()
     warehouse = project.warehouse_as_superuser
-    (table,) = warehouse.rows("select schemaname, tablename from pg_views_placeholder")
-    assert warehouse.rows("select count(*) from nightrounds.index_maps where map = 'person'") == [(3,)]
+    view = warehouse.value(
+        "select format('%I.%I', schemaname, viewname) from pg_views where schemaname ~ '^dev_' and viewname ~ 'person$'"
+    )
+    persons = dict(warehouse.rows(f"select person_source_value, person_id from {view}"))
+    assert persons == {"a": 1, "b": 2, "c": 3, "0": 4, "z": 5, "new": SCRATCH_IDS_FROM + 1}
+    assert warehouse.value("select count(*) from nightrounds.index_maps where map = 'person'") == 5
 
 
 def test_a_failed_step_leaves_cdm_as_it_was_and_other_stages_go_on(project):
