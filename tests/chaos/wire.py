@@ -1,0 +1,68 @@
+"""A relay between the services and one of their servers, which can hold a message back or cut the line."""
+
+import asyncio
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from shared.servers.daemons import LOOPBACK, free_port
+
+
+@dataclass
+class Snag:
+    """Holds back the first message that fits the pattern, after letting `skip` of them pass."""
+
+    pattern: re.Pattern[bytes]
+    skip: int
+    client: asyncio.StreamWriter | None = None
+    caught: asyncio.Event = field(default_factory=asyncio.Event)
+    arrives: asyncio.Future[bool] = field(default_factory=asyncio.Future)
+    """Once it is known: whether the message goes on to the server."""
+
+    def catches(self, message):
+        if self.caught.is_set() or not self.pattern.search(message):
+            return False
+        self.skip -= 1
+        return self.skip < 0
+
+
+class Wire:
+    def __init__(self, server_port):
+        self._server_port, self.port = server_port, free_port()
+        self._clients = set()
+        self.snag = None
+
+    def reroute(self, url):
+        return url.replace(f":{self._server_port}/", f":{self.port}/")
+
+    async def __aenter__(self):
+        self._listener = await asyncio.start_server(self._relay, LOOPBACK, self.port)
+        return self
+
+    async def __aexit__(self, *_):
+        self._listener.close()
+        self.cut()
+
+    def cut(self):
+        for client in self._clients:
+            client.transport.abort()
+
+    async def _relay(self, from_client, client):
+        self._clients.add(client)
+        with suppress(OSError):
+            from_server, server = await asyncio.open_connection(LOOPBACK, self._server_port)
+            await asyncio.gather(self._carry(from_client, server, client), self._carry(from_server, client))
+        self._clients.discard(client)
+        client.close()
+
+    async def _carry(self, reader, writer, client=None):
+        with suppress(OSError, RuntimeError):  # uvloop raises the latter for a closed transport
+            while message := await reader.read(2**16):
+                if client and (snag := self.snag) and snag.catches(message):
+                    snag.client = client
+                    snag.caught.set()
+                    if not await snag.arrives:
+                        break
+                writer.write(message)
+                await writer.drain()
+        writer.close()
