@@ -21,12 +21,12 @@ class OmopResults(Frozen):
     @classmethod
     def of(cls, run: RunReport) -> "OmopResults":
         details = {task.id: task.details for task in run.tasks}
-        reports = {id.partition("/")[2]: StepReport.within(each) for id, each in details.items()}
+        reports = {id.partition("/")[2]: StepReport.found_in(each) for id, each in details.items()}
         return cls(
             run=run.id,
-            vocabulary=VocabularyReport.within(details.get(VOCABULARY, {})),
+            vocabulary=VocabularyReport.found_in(details.get(VOCABULARY, {})),
             steps={name: report for name, report in reports.items() if report},
-            quality=QualityReport.within(details.get(f"omop/{POST}", {})),
+            quality=QualityReport.found_in(details.get(f"omop/{POST}", {})),
         )
 
 

@@ -1,22 +1,17 @@
-"""What OMOP tasks report, each under its key in a task's `details`. Counts and names, never a row's value."""
+"""What OMOP tasks report, each under its subject in a task's `details`. Counts and names, never a row's value."""
 
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 from pydantic import JsonValue
 
 from shared.frozen import Frozen
+from shared.runs import results
 
 
-class Report(Frozen):
-    key: ClassVar[str]
-
-    @property
-    def details(self) -> dict[str, JsonValue]:
-        return {self.key: self.model_dump(mode="json")}
-
+class Report(results.Report):
     @classmethod
     def within(cls, details: dict[str, JsonValue]) -> Self | None:
-        return cls.model_validate(details[cls.key]) if cls.key in details else None
+        return cls.found_in(details)
 
 
 class Verdict(Frozen):
@@ -48,7 +43,7 @@ class ArrowCount(Frozen):
 
 
 class StepReport(Report):
-    key = "omop"
+    subject = "omop"
     verdicts: list[Verdict]
     arrows: list[ArrowCount]
 
@@ -69,7 +64,7 @@ class CheckResult(Frozen):
 
 
 class QualityReport(Report):
-    key = "quality"
+    subject = "quality"
     ran: dict[str, int]
     """How many checks of each name."""
     findings: list[CheckResult]
@@ -91,7 +86,7 @@ class MovedMapping(Frozen):
 
 
 class VocabularyReport(Report):
-    key = "vocabulary"
+    subject = "vocabulary"
     version: str | None
     previous_version: str | None = None
     unchanged: bool = False

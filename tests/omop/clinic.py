@@ -65,7 +65,7 @@ def accounts(run, step):
 
 
 def report(run, step):
-    return StepReport.within(run[f"omop/{step}"].details)
+    return StepReport.found_in(run[f"omop/{step}"].details)
 
 
 def verdicts(run, step):

@@ -11,7 +11,7 @@ from shared.definitions.pipeline import load_pipeline
 from shared.omop.prose import rules_in
 from shared.omop.rules import BadRule, parse_rule
 from shared.problems import Refused
-from tests.harness import as_files
+from tests.harness import REPOSITORY, as_files
 
 
 def load(files, omop="{}"):
@@ -119,6 +119,18 @@ def test_a_steps_arrows_are_ordered_as_steps_are():
 def test_a_mistake_is_refused_on_save_by_name(files, words):
     with pytest.raises(Refused, match=words):
         load(files)
+
+
+def test_the_manuals_step_is_valid():
+    text = (REPOSITORY / "docs/omop-rules.md").read_text().split("```yaml\n")[1].partition("```")[0]
+    files = {
+        "x/step.yml": text.replace("from: conditions", "from: a"),
+        "y/step.yml": step(arrow(store("person"))),
+    }
+
+    mapping = load(files).tasks["omop/x"].settings.plan.mapping
+
+    assert (mapping.expected_tables, mapping.needs_rule) == (("care_site", "condition_occurrence"), ())
 
 
 def test_steps_need_the_stage_to_be_turned_on():

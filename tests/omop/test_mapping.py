@@ -387,7 +387,7 @@ def test_an_observation_period_runs_from_the_first_event_to_the_last(cdm):
 
 
 def test_checks_that_only_report(cdm):
-    quality = QualityReport.within(cdm.ran["omop/post_automation"].details)
+    quality = QualityReport.found_in(cdm.ran["omop/post_automation"].details)
     found = {(each.check, each.table, each.field): each.violations for each in quality.findings}
 
     assert not any(each.blocking for each in quality.findings)

@@ -192,7 +192,7 @@ def test_checks_that_block_keep_the_whole_cdm_back(project):
     }
     run = set_up(project, SOURCES, steps).run()
 
-    findings = QualityReport.within(run["omop/post_automation"].details).findings
+    findings = QualityReport.found_in(run["omop/post_automation"].details).findings
     assert {(each.check, each.table, each.violations) for each in findings if each.blocking} == {
         ("isPrimaryKey", "observation_period", 2),
         ("measureObservationPeriodOverlap", "observation_period", 1),
@@ -220,7 +220,7 @@ def test_the_vocabulary_is_loaded_only_when_it_changes_and_says_what_moved(proje
     ]
 
     write_vocabulary(project)
-    assert VocabularyReport.within(
+    assert VocabularyReport.found_in(
         project.run(select=["acquisition/vocab"]).succeeded()["acquisition/vocab"].details
     ).unchanged
 
@@ -229,7 +229,7 @@ def test_the_vocabulary_is_loaded_only_when_it_changes_and_says_what_moved(proje
     concepts = project.scratch / "athena/CONCEPT.csv"
     header, _, rows = concepts.read_bytes().partition(b"\n")
     concepts.write_bytes(b"\xef\xbb\xbf" + (header.upper() + b"\n" + rows + b"\n").replace(b"\n", b"\r\n"))
-    report = VocabularyReport.within(project.run().succeeded()["acquisition/vocab"].details)
+    report = VocabularyReport.found_in(project.run().succeeded()["acquisition/vocab"].details)
     assert (report.previous_version, report.version, report.moved_rows) == ("v1", "v2", 3)
     assert [(each.code, each.before, each.after, each.rows) for each in report.moved] == [
         ("dm", [DIABETES], [KIDNEY], 2),

@@ -69,7 +69,7 @@ def test_a_drug_allergy_is_an_observation(small):
 
 
 def test_every_row_of_the_export_is_written(small):
-    reports = [StepReport.within(task.details) for task in small.first_run.tasks]
+    reports = [StepReport.found_in(task.details) for task in small.first_run.tasks]
     arrows = [arrow for report in reports if report for arrow in report.arrows if arrow.target != "death"]
 
     assert len(arrows) == 11
@@ -82,11 +82,11 @@ def test_the_example_runs_on_a_later_version_whose_files_and_columns_differ(proj
 
     verdicts = {
         each.table: (each.verdict, each.excused)
-        for each in StepReport.within(run["omop/events"].details).verdicts
+        for each in StepReport.found_in(run["omop/events"].details).verdicts
     }
     assert verdicts["procedure_occurrence"] == ("missing", True)
     assert verdicts["condition_occurrence"] == ("loaded", False)
-    tables = QualityReport.within(run["omop/post_automation"].details).tables
+    tables = QualityReport.found_in(run["omop/post_automation"].details).tables
     assert (tables["person"], tables["visit_occurrence"]) == (109, 10_715)
     assert project.rows(
         "select count(*) from cdm.condition_occurrence join vocab.concept on concept_id = condition_source_concept_id"

@@ -51,8 +51,8 @@ def _before(scene: Scene) -> None:
 
 def _after(scene: Scene) -> None:
     details = [task.details for task in scene.results["run"].tasks]
-    arrows = [arrow for report in map(StepReport.within, details) if report for arrow in report.arrows]
-    (quality,) = filter(None, map(QualityReport.within, details))
+    arrows = [arrow for report in map(StepReport.found_in, details) if report for arrow in report.arrows]
+    (quality,) = filter(None, map(QualityReport.found_in, details))
     filled = {name: rows for name, rows in quality.tables.items() if rows}
     scene.results["omop"] = {"arrows": arrows, "tables": filled, "findings": quality.findings}
     rows = [
