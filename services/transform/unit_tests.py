@@ -18,15 +18,12 @@ from shared.runs.request import Target
 from shared.runs.states import Reason
 from shared.sql.quoting import ident, idents
 from shared.warehouse.build import Build
+from shared.warehouse.catalogue import COLUMN_TYPES
 from shared.warehouse.evidence import keep_evidence
 from shared.warehouse.releases import published_tables
 from shared.worker.runtime import Assignment
 
 _ROWS_SHOWN = 10
-_TYPES = """
-    select attname, format_type(atttypid, atttypmod) from pg_attribute
-    where attrelid = $1::text::regclass and attnum > 0 and not attisdropped order by attnum
-"""
 
 
 async def run_test(assignment: Assignment) -> Outcome:
@@ -99,7 +96,7 @@ class _Given:
         rule, table = rule_of(self.pipeline, name), self.known.get(name)
         declared = {**(rule.columns if rule else {}), **self.test.settings.types.get(name, {})}
         if table:
-            types = {column: kind for column, kind in await build.fetch(_TYPES, table.relation)}
+            types = {column: kind for column, kind in await build.fetch(COLUMN_TYPES, table.relation)}
         else:
             keys = filter(None, (*rule.key, rule.patient_key, rule.date_column) if rule else ())
             types = dict.fromkeys([*(column for row in self.rows[name] for column in row), *keys], "text")

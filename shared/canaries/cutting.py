@@ -22,9 +22,9 @@ _RECIPE = "cut"
 # who has vanished. Those are kept, so that logic which drops a person is not mistaken for a change of source.
 _PEOPLE = """
     with known as (
-        select distinct person_id::text, patient_key::text,
-            person_id::text in (select person_id::text from {members}) as member
-        from {everyone} where person_id is not null and patient_key is not null
+        select distinct everyone.person_id::text, patient_key::text, members.person_id is not null as member
+        from {everyone} everyone left join {members} members on members.person_id::text = everyone.person_id::text
+        where everyone.person_id is not null and patient_key is not null
     ), earlier as ({earlier})
     select *, true as found from known
     where member or person_id in (select known.person_id from known join earlier using (patient_key))

@@ -66,6 +66,18 @@ def test_each_cause_is_named_with_the_rows_that_it_alone_moved(ward, causes):
                 assert finding["explanation"] == "In ehr, 1 person was reassigned."
 
 
+def test_a_merge_that_moves_a_canarys_rows_to_someone_else_is_identity_and_not_source_data(ward):
+    ward.source.execute("""
+        delete from conditions where patient = 'k2';
+        update encounters set patient = 'k3' where patient = 'k2';
+        delete from patients where id = 'k2';
+    """)
+    findings = ward.findings(ward.run())
+
+    assert brief(findings) == [("custom.coded", "identity", 0, 2, 0), ("custom.visits", "identity", 0, 2, 0)]
+    assert "1 person was no longer found" in findings[0]["explanation"]
+
+
 def test_random_is_unexplained_beside_the_edit_that_brought_it_in(ward):
     ward.write({"transformers/coded.sql": CODED.replace("1 as weight", "random() as weight")})
     ward.source.execute("update patients set name = 'Other'")

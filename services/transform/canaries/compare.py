@@ -9,6 +9,7 @@ from shared.frozen import Frozen
 from shared.omop.identity import SCRATCH_IDS_FROM
 from shared.runs.outcome import Table
 from shared.sql.quoting import literal
+from shared.warehouse.catalogue import COLUMN_TYPES
 from shared.warehouse.database import Warehouse
 
 ROWS_KEPT = 200
@@ -54,11 +55,6 @@ _PAIRS = """
             ) kept
         ) as pairs
     from pairs
-"""
-_COLUMNS = """
-    select attname, format_type(atttypid, atttypmod) from unnest($1::text[]) with ordinality tables(relation, position)
-    join pg_attribute on attrelid = relation::regclass and attnum > 0 and not attisdropped
-    order by position, attnum
 """
 
 
@@ -119,12 +115,12 @@ class Comparer:
         return Difference.model_validate({**found, "rows": rows})
 
     async def columns(self, *tables: Table | None) -> list[str]:
-        found = await self.fetch(_COLUMNS, [table.relation for table in tables if table])
-        return list(dict.fromkeys(name for name, _ in found))
+        shapes = [await self.shape(table) for table in tables if table]
+        return list(dict.fromkeys(name for shape in shapes for name, _ in shape))
 
     async def shape(self, table: Table) -> list[tuple[str, str]]:
         """Its columns, with their types."""
-        return [(name, kind) for name, kind in await self.fetch(_COLUMNS, [table.relation])]
+        return [(name, kind) for name, kind in await self.fetch(COLUMN_TYPES, table.relation)]
 
     async def fetch(self, query: str, *arguments: object) -> list[asyncpg.Record]:
         async with self.warehouse.builder() as connection:

@@ -19,15 +19,13 @@ from shared.runs.request import Target
 from shared.runs.states import Reason
 from shared.sql.quoting import ident, split_name
 from shared.warehouse.build_tables import drop_build_table
+from shared.warehouse.catalogue import COLUMN_TYPES
 from shared.warehouse.database import Warehouse
 from shared.warehouse.errors import while_preparing
 
 _BATCH = 100
+_WORTH_INDEXING = 10_000
 _LOCAL = f">= {LOCAL_CONCEPTS_FROM}"
-_COLUMNS = """
-    select attname from pg_attribute
-    where attrelid = $1::text::regclass and attnum > 0 and not attisdropped order by attnum
-"""
 
 
 @dataclass(frozen=True)
@@ -106,12 +104,10 @@ async def _replace(
 ) -> None:
     relation, source = ident(schema, name), placing.table.relation
     query = placing.query or f"table {source}"
-    creation = (
-        f"create view {relation} as {query}"
-        if placing.as_view
-        else f"create table {relation} (like {source} including indexes); insert into {relation} {query};"
-        f" analyze {relation}"
-    )
+    creation = f"create {'view' if placing.as_view else 'table'} {relation} as {query}"
+    if not placing.as_view and placing.table.rows > _WORTH_INDEXING:
+        copy = f"insert into {relation} {query}; analyze {relation}"
+        creation = f"create table {relation} (like {source} including indexes); {copy}"
     try:
         await drop_build_table(connection, schema, name)
         await connection.execute(f"{creation}; grant select on {relation} to {reader}")
@@ -133,7 +129,7 @@ async def _without_local_concepts(
     async with warehouse.owner() as connection:
         for name, table in tables.items():
             if split_name(name)[0] in ("cdm", "vocab"):
-                columns = [column for (column,) in await connection.fetch(_COLUMNS, table.relation)]
+                columns = [column for column, _ in await connection.fetch(COLUMN_TYPES, table.relation)]
                 placings[name] = Placing(table, name.startswith("vocab."), _athena_only(table, columns))
     return placings
 
