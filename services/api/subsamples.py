@@ -18,6 +18,7 @@ from shared.control.runs import last_published
 from shared.definitions.pipeline import Pipeline
 from shared.events.models import CanaryEvent
 from shared.frozen import Frozen
+from shared.locks import long_lock
 from shared.problems import Conflict, Refused
 from shared.runs.request import RunRequest
 from shared.runs.targets import chosen_subsample
@@ -157,9 +158,8 @@ async def _write(
 
 @asynccontextmanager
 async def _undisturbed(warehouse: Warehouse) -> AsyncIterator["asyncpg.Connection"]:
-    """Tidying would take this work, which is no run's, for a leftover. The lock goes with the connection."""
-    async with warehouse.owner() as connection:
-        await connection.execute(TIDYING)
+    """Tidying would take this work, which is no run's, for a leftover."""
+    async with warehouse.owner() as holder, long_lock(holder, TIDYING), warehouse.owner() as connection:
         yield connection
 
 

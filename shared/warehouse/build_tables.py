@@ -7,8 +7,8 @@ import asyncpg
 
 from shared.sql.quoting import ident
 
-TIDYING = "select pg_advisory_lock(hashtext('nightrounds tidy'))"
-"""While a session holds this, nothing is tidied away."""
+TIDYING = "nightrounds tidy"
+"""While a session holds this advisory lock, nothing is tidied away."""
 _IN_USE = (asyncpg.LockNotAvailableError, asyncpg.DependentObjectsStillExistError)
 
 

@@ -88,7 +88,7 @@ async def _tidy_or_log(deployment: Deployment, run: int) -> None:
 
 async def tidy(warehouse: Warehouse, store: Store, pipeline: str, keep_releases: int) -> None:
     async with warehouse.owner() as connection:
-        await connection.execute(f"{TIDYING}; set lock_timeout = '1s'")
+        await connection.execute(f"select pg_advisory_lock(hashtext('{TIDYING}')); set lock_timeout = '1s'")
         # What exists is listed before what is needed, so that a run which starts meanwhile loses nothing.
         sessions, contents = await connection.fetch(_SESSIONS), await connection.fetch(_CONTENTS)
         recorded = await connection.fetch("select id, build from nightrounds.releases")
