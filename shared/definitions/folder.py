@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import TypeVar
 
 from shared.definitions.documents import Definition, decode, read_document
-from shared.definitions.limits import MAX_FILE_BYTES, MAX_FILES
+from shared.definitions.limits import MAX_FILE_BYTES, MAX_FILES, MAX_TASKS
 from shared.definitions.values import check_identifier
 from shared.problems import Problem, Refused, did_you_mean
 
@@ -23,10 +23,17 @@ def is_ignored(path: str) -> bool:
     return is_readme or any(part.startswith((".", "~$")) for part in parts.parts)
 
 
+def check_task_count(count: int) -> None:
+    if count > MAX_TASKS:
+        raise Refused(f"A pipeline may have at most {MAX_TASKS:,} tasks.")
+
+
 def check_files(files: Files) -> None:
     """Refuses what no reader should be given: too much, or a path that could leave the folder."""
     if len(files) > MAX_FILES:
         raise Refused(f"A pipeline may have at most {MAX_FILES:,} files.")
+    # Each SQL file in a stage's folder is a task, so most excess is found here, before anything is parsed.
+    check_task_count(sum(path.partition("/")[0] in STAGES and path.endswith(".sql") for path in files))
     for path, content in files.items():
         if (
             "\\" in path

@@ -7,8 +7,7 @@ from functools import cached_property
 import networkx
 
 from shared.definitions.acquisition import read_plans
-from shared.definitions.folder import Files, Folder
-from shared.definitions.limits import MAX_TASKS
+from shared.definitions.folder import Files, Folder, check_task_count
 from shared.definitions.linking import link
 from shared.definitions.lookups import read_lookups
 from shared.definitions.omop import read_omop
@@ -76,8 +75,7 @@ def load_pipeline(files: Files) -> Pipeline:
     subsamples, unit_tests = read_subsamples(folder), read_unit_tests(folder)
     studies = read_studies(folder, files, tasks)
     folder.finish()
-    if len(tasks) > MAX_TASKS:
-        raise Refused(f"A pipeline may have at most {MAX_TASKS:,} tasks.")
+    check_task_count(len(tasks))
     owners = Owners(tasks.values())
     graph = wire(tasks, owners)
     for test in unit_tests.values():

@@ -1,7 +1,6 @@
 """Other databases, through SQLAlchemy: one connection and one transaction, a table at a time."""
 
 import asyncio
-import warnings
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -70,10 +69,7 @@ class DatabaseSource:
 
     def _describe(self, inspector: sqlalchemy.Inspector, name: str, unprotected: set[str]) -> SourceTable:
         table = (self._names[name], self._plan.source_schema)
-        with warnings.catch_warnings(
-            action="ignore", category=exc.SAWarning
-        ):  # of types, which arrive as text
-            self._types[name] = {str(each["name"]): each["type"] for each in inspector.get_columns(*table)}
+        self._types[name] = self._dialect.column_types(inspector, *table)
         unsafe = "its storage engine has no snapshots, so it may not agree with the other tables"
         return SourceTable(
             {each: self._dialect.type_of(kind) for each, kind in self._types[name].items()},

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
@@ -11,7 +12,18 @@ from typing import Any
 from urllib.parse import quote
 
 import sqlalchemy
-from sqlalchemy import URL, ColumnElement, Connection, Engine, NullPool, create_engine, exc, func, types
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    Inspector,
+    NullPool,
+    create_engine,
+    exc,
+    func,
+    types,
+)
 from sqlalchemy.dialects import mysql
 
 from shared.definitions.column_types import INTEGERS, MOMENTS, NUMBERS, TIMESTAMP, TIMESTAMPTZ, base_type
@@ -32,6 +44,7 @@ _GENERAL: list[tuple[Any, str]] = [
     (types.JSON, "jsonb"),
     (types.LargeBinary | types.BINARY | types.VARBINARY, "bytea"),
 ]
+ColumnTypes = dict[str, types.TypeEngine[Any]]
 
 
 class Dialect:
@@ -46,6 +59,11 @@ class Dialect:
     def unprotected(self, connection: Connection, schema: str | None) -> set[str]:
         """The tables that the transaction's snapshot does not cover."""
         return set()
+
+    def column_types(self, inspector: Inspector, table: str, schema: str | None) -> ColumnTypes:
+        # SQLAlchemy warns of the types that it does not know, which arrive as text.
+        with warnings.catch_warnings(action="ignore", category=exc.SAWarning):
+            return {str(each["name"]): each["type"] for each in inspector.get_columns(table, schema)}
 
     def prepare_to_stream(self, connection: Connection) -> None:
         """Comes after the tables have been described."""
@@ -117,6 +135,18 @@ class MySql(Dialect):
             " where table_schema = coalesce(%s, database()) and engine <> 'InnoDB'"
         )
         return set(connection.exec_driver_sql(query, (schema,)).scalars())
+
+    def column_types(self, inspector: Inspector, table: str, schema: str | None) -> ColumnTypes:
+        found = super().column_types(inspector, table, schema)
+        if not (isinstance(inspector.bind, Connection) and getattr(inspector.dialect, "is_mariadb", False)):
+            return found
+        # MariaDB's JSON is a LONGTEXT with a check.
+        query = (
+            "select check_clause from information_schema.check_constraints"
+            " where constraint_schema = coalesce(%s, database()) and table_name = %s"
+        )
+        checks = set(inspector.bind.exec_driver_sql(query, (schema, table)).scalars())
+        return found | {name: types.JSON() for name in found if f"json_valid(`{name}`)" in checks}
 
     def prepare_to_stream(self, connection: Connection) -> None:
         # Values stay as the server wrote them, which is exact, and much quicker than making objects of them.

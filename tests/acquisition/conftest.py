@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from tests.acquisition.inline import InlineWarehouse, Plan, SqliteDatabase, folder_of
-from tests.acquisition.mysql import MySqlServer
+from tests.acquisition.mysql import MARIADB, MariaDbServer, MySqlServer
 
 
 @pytest.fixture(scope="session")
@@ -38,11 +38,26 @@ def mysql(mysql_server):
     return mysql_server.database("do 0")
 
 
+@pytest.fixture(scope="session")
+def mariadb_server(tmp_path_factory):
+    if MARIADB is None:
+        pytest.skip("needs MariaDB's programs, to start a server with")
+    server = MariaDbServer(tmp_path_factory.mktemp("mariadb"))
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def mariadb(mariadb_server):
+    return mariadb_server.database("do 0")
+
+
 @pytest.fixture
 def sqlite(tmp_path):
     return SqliteDatabase(tmp_path / "an ehr.db")
 
 
-@pytest.fixture(params=["database", "mysql", "sqlite"])
+@pytest.fixture(params=["database", "mysql", "mariadb", "sqlite"])
 def any_database(request):
     return request.getfixturevalue(request.param)

@@ -60,7 +60,9 @@ def typed(ehr, table):
     return {name: (kind, row[name]) for name, kind in ehr.types(table).items()}
 
 
-def test_mysql_types_arrive_faithfully(plan, mysql):
+@pytest.mark.parametrize("kind", ["mysql", "mariadb"])
+def test_mysql_types_arrive_faithfully(plan, kind, request):
+    mysql = request.getfixturevalue(kind)
     columns = {
         "tiny": ("tinyint(1)", "2", "smallint", "2"),
         "small": ("smallint unsigned", "65535", "integer", "65535"),
@@ -72,7 +74,7 @@ def test_mysql_types_arrive_faithfully(plan, mysql):
         "flags": ("bit(9)", "b'100000001'", "bigint", "257"),
         "zoned": (
             "timestamp(3)",
-            "'2025-03-09 02:30:00.5-05:00'",
+            "from_unixtime(1741505400.5)",
             "timestamp with time zone",
             "2025-03-09 07:30:00.5+00",
         ),
@@ -102,7 +104,7 @@ def test_mysql_types_arrive_faithfully(plan, mysql):
         create view seen as select tiny from Kinds;
         create table old (id int) engine MyISAM;
     """)
-    ehr = plan(mysql.url.replace("mysql:", "mariadb:"), zone="Asia/Tokyo").run()
+    ehr = plan(mysql.url.replace("mysql:", f"{kind}:"), zone="Asia/Tokyo").run()
 
     assert typed(ehr, "Kinds") == {name: each[2:] for name, each in columns.items()}
     assert ehr.rows("seen") == [(2,)]

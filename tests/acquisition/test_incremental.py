@@ -27,7 +27,7 @@ nights = st.lists(st.tuples(st.lists(changes, max_size=5), st.booleans()), min_s
         ("database", "timestamptz", 12),
         ("database", "bigint", 4),
         ("mysql", "timestamp", 4),
-        ("mysql", "datetime", 4),
+        ("mariadb", "datetime", 4),
         ("sqlite", "datetime", 4),
     ],
 )

@@ -34,7 +34,7 @@ def waiting(database, event="advisory"):
     )
 
 
-@pytest.mark.parametrize("kind", ["database", "mysql", "sqlite"])
+@pytest.mark.parametrize("kind", ["database", "mysql", "mariadb", "sqlite"])
 def test_a_writer_never_produces_a_child_without_its_parent(plan, request, kind):
     source, stop, sizes = request.getfixturevalue(kind), threading.Event(), set()
     source.execute(
