@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from shared.definitions.documents import Definition, decode, read_document
 from shared.definitions.limits import MAX_FILE_BYTES, MAX_FILES, MAX_TASKS
+from shared.definitions.stages import STAGES
 from shared.definitions.values import check_identifier
 from shared.problems import Problem, Refused, did_you_mean
 
