@@ -11,11 +11,11 @@ from pathlib import Path
 import yaml
 
 from nightrounds.stack import ANALYST, OWNER, Stack, private_environment
-from shared.servers.daemons import LOOPBACK, Daemon, free_port
+from shared.servers.daemons import LOOPBACK, Daemon
 from shared.servers.postgres import PostgresServer
 from shared.servers.programs import installed
 from tests.harness import REPOSITORY
-from tests.operations.watching import answers
+from tests.operations.watching import answers, probes_of
 
 DEPLOY = REPOSITORY / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
@@ -64,7 +64,6 @@ class Deployed(Stack):
         self.rabbitmq, self.virtual_host = servers.rabbitmq, f"d{secrets.token_hex(4)}"
         self.rabbitmq.add_virtual_host(self.virtual_host)
         self.mail.start()
-        self.probes = {}
         known = {
             "ADMIN_TOKEN": self.memory.secret("token"),
             "RABBITMQ_PASSWORD": self.rabbitmq.memory.secret("password"),
@@ -98,7 +97,7 @@ class Deployed(Stack):
             "@rabbitmq:5672/": f"@{LOOPBACK}:{self.rabbitmq.memory.port('amqp')}/{self.virtual_host}",
             "smtp://mail:1025": self.mail.url,
             "0.0.0.0:8750": self.api_url.removeprefix("http://"),
-            f"0.0.0.0:{PROBE_PORT}": f"{LOOPBACK}:{free_port()}",
+            f"0.0.0.0:{PROBE_PORT}": f"{LOOPBACK}:0",
             "/etc/nightrounds": str(self.home / "etc"),
             "/var/lib/nightrounds": str(self.home / "containers" / container),
         }
@@ -116,15 +115,16 @@ class Deployed(Stack):
         daemon, variables = Daemon(container, self.home / "logs"), self._localised(variables, container)
         Path(variables["NIGHTROUNDS_HOME"]).mkdir(parents=True, exist_ok=True)
         daemon.start([Path(sys.executable).with_name(program), *arguments], private_environment() | variables)
-        self.probes[container] = variables["NIGHTROUNDS_PROBE_LISTEN"]
         return daemon
+
+    def probes(self, daemon):
+        return probes_of(self.home / "containers" / daemon.name, daemon)
 
     def compose_up(self, *services):
         """A service that is named twice is scaled to two."""
         migration = self.launch(
             "migrate", self.compose["migrate"]["command"], self.compose["migrate"]["environment"]
         )
-        del self.probes["migrate"]
         migration.wait_until(lambda: migration.process is None)
         assert migration.log.read_text().endswith("The control store is up to date.\n")
         started = {}
@@ -133,7 +133,7 @@ class Deployed(Stack):
             started[container] = self.launch(container, service["command"], service["environment"])
         for container, daemon in started.items():
             check = self.compose[container.rpartition("-")[0]]["healthcheck"]["test"][-1]
-            url = check.replace(f"{LOOPBACK}:{PROBE_PORT}", self.probes[container])
+            url = check.replace(f"http://{LOOPBACK}:{PROBE_PORT}", self.probes(daemon))
             assert url != check
             daemon.wait_until(lambda url=url: answers(url))
         return started

@@ -46,13 +46,15 @@ def test_nothing_starts_without_passwords_and_no_port_leaves_the_machine(tmp_pat
 class Prometheus:
     """With the shipped settings, but for where its targets are and how often it looks."""
 
-    def __init__(self, deployed):
+    def __init__(self, deployed, containers):
         settings = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
         settings["global"] = {"scrape_interval": "2s", "evaluation_interval": "1s"}
         settings["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in settings["rule_files"]]
         ours, rabbitmq = settings["scrape_configs"]
         del ours["dns_sd_configs"]
-        ours["static_configs"] = [{"targets": list(deployed.probes.values())}]
+        ours["static_configs"] = [
+            {"targets": [urlsplit(deployed.probes(each)).netloc for each in containers]}
+        ]
         rabbitmq["static_configs"] = [{"targets": [urlsplit(deployed.rabbitmq.metrics_url).netloc]}]
         this_deployment = {"source_labels": ["vhost"], "regex": deployed.virtual_host, "action": "keep"}
         rabbitmq["metric_relabel_configs"].append(this_deployment)
@@ -96,7 +98,10 @@ def test_its_services_run_a_night_that_every_panel_shows_and_each_fault_raises_i
     deployed, primary, standing_port, tmp_path
 ):
     running = deployed.compose_up(*service_names(), "transform", "measures")
-    prometheus, control = Prometheus(deployed), Database(deployed.postgres.url(OWNER, CONTROL_STORE))
+    prometheus, control = (
+        Prometheus(deployed, running.values()),
+        Database(deployed.postgres.url(OWNER, CONTROL_STORE)),
+    )
     project = Studies(deployed, tmp_path, primary, standing_port)
     project.source_files({"people.csv": "id\n1\n2\n"}, "files", settings='schedule: "0 2 29 2 *"')
     measure = "select id as patient_id, true as numerator from files.people"

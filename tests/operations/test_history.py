@@ -7,7 +7,7 @@ from services.scheduler.retention import prune
 from shared.problems import NotFound
 from shared.worker.deployment import open_deployment
 from tests.canaries.ward import attempt
-from tests.harness import Database, Project, eventually, run_async
+from tests.harness import REPOSITORY, Database, Project, eventually, run_async
 from tests.operations.watching import figure
 
 AGE = "now() - interval '500 days'"
@@ -58,6 +58,13 @@ def test_a_night_is_missed_until_its_data_is_published_and_a_rollback_ages_the_d
     assert failed == 1
 
 
+def test_the_docs_give_every_gauge(stack):
+    page = (REPOSITORY / "docs/operations.md").read_text()
+    names = [family.name.removeprefix("nightrounds_") for family in as_scheduler(stack, read_figures)]
+    assert len(names) > 1
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
 def test_old_history_is_pruned_but_for_what_is_still_needed(own_stack, tmp_path):
     own_stack.environment["NIGHTROUNDS_KEEP_RELEASES"] = "2"
     own_stack.start_services(["api", "scheduler", "transform"])
@@ -69,11 +76,17 @@ def test_old_history_is_pruned_but_for_what_is_still_needed(own_stack, tmp_path)
     earlier, current = project.run(select=["a"]), project.run(select=["a"])
     project.write({"transformers/b.sql": "select 1 / 0 as only_in_a_draft"})
     failed, held, export, unreported, young = (attempt(project, "dev") for _ in range(5))
+    baseline, pinned = attempt(project, "dev"), attempt(project, "dev")
     project.write({"transformers/b.sql": "select 1 / 0 as only_in_a_lost_draft"})
     lost, newest = attempt(project, "dev"), attempt(project.write({"transformers/b.sql": "select 3"}), "dev")
     releases = project.warehouse_as_superuser
     eventually(lambda: releases.value("select count(*) from nightrounds.releases") == 2)
     own_stack.stop_services()
+    releases.execute(f"""
+        insert into nightrounds.generations values ('few', 1, 1, '', false, null, 'admin');
+        insert into nightrounds.snapshots (subsample, generation, build, state, content) values
+            ('few', 1, '', 'baseline', '{{"run": {baseline.id}, "revision": {pinned.revision}, "tables": {{}}}}')
+    """)
     audited = control.value("select count(*) from audit")
     control.execute(f"""
         update runs set finished_at = {AGE}, reported = id <> {unreported.id} where id <> {young.id};
@@ -92,7 +105,7 @@ def test_old_history_is_pruned_but_for_what_is_still_needed(own_stack, tmp_path)
 
     as_scheduler(own_stack, prune)
 
-    kept = (carried, earlier, current, held, export, unreported, young, newest)
+    kept = (carried, earlier, current, held, export, unreported, young, baseline, newest)
     assert control.rows("select id from runs order by 1") == [(run.id,) for run in kept]
     assert control.rows("select distinct run from events order by 1") == [(failed.id,), (young.id,)]
     assert control.rows("select id from mail order by 1") == [("starts a pause",), ("unsent",)]
@@ -101,6 +114,7 @@ def test_old_history_is_pruned_but_for_what_is_still_needed(own_stack, tmp_path)
         control.value("select count(*) from revisions where id = any($1)", [lost.revision, failed.revision])
         == 0
     )
+    assert control.value("select count(*) from revisions where id = $1", pinned.revision) == 1
     contents = b" ".join(content for (content,) in control.rows("select content from blobs"))
     assert (b"only_in_a_draft" in contents, b"only_in_a_lost_draft" in contents) == (True, False)
 

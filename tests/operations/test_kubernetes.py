@@ -1,5 +1,7 @@
 """The manifests as Kustomize builds them, and their pods as processes."""
 
+from functools import partial
+
 import pytest
 
 from nightrounds.stack import service_names
@@ -92,7 +94,7 @@ def test_its_pods_publish_and_export_with_a_new_job_and_an_empty_disk_for_each_t
     for name, pod in pods.items():
         for probe in ("livenessProbe", "readinessProbe"):
             path = container_of(of_kind("Deployment")[name]["spec"])[probe]["httpGet"]["path"]
-            pod.wait_until(lambda name=name, path=path: answers(f"http://{deployed.probes[name]}{path}"))
+            pod.wait_until(partial(answers, deployed.probes(pod) + path))
 
     project = Studies(deployed, tmp_path, primary, standing_port)
     project.source_files({"people.csv": "id\n1\n"}, "files")

@@ -43,7 +43,7 @@ def test_poison_is_parked_blocks_nothing_and_shows_its_bytes_only_to_phi(project
     by_queue = {each["queue"]: each for each in parked()}
     ours, stray = by_queue[QUEUE], by_queue[None]
     assert (ours["reason"], ours["copies"], ours["size"]) == ("not_an_event", 7, len(poison))
-    samples = scrape(probes_of(stack, stack.services["scheduler"]))
+    samples = scrape(probes_of(stack.home, stack.services["scheduler"]))
     assert figure(samples, "nightrounds_parked_messages", queue=QUEUE) == 7
     listing = command(stack, "parked", "list").stdout
     logs = [log.read_text() for log in stack.home.glob("logs/*.log")]

@@ -1,8 +1,10 @@
 """A service as a process: its probes, its log, and how it ends."""
 
+import json
 import re
 import signal
 import socket
+import subprocess
 import sys
 
 import asyncpg
@@ -11,12 +13,13 @@ import pytest
 from shared.problems import Refused
 from shared.servers.daemons import Daemon, free_port
 from shared.settings import Settings
+from shared.worker.probes import open_probes
 from tests.harness import REPOSITORY, Project, command, eventually
 from tests.operations.watching import answers, figure, get, log_of, probes_of, scrape
 
 
 def test_every_service_is_live_ready_and_measured_on_a_loopback_port_of_its_own(stack):
-    urls = {name: probes_of(stack, daemon) for name, daemon in stack.services.items()}
+    urls = {name: probes_of(stack.home, daemon) for name, daemon in stack.services.items()}
     assert len(set(urls.values())) == len(urls)
     for name, url in urls.items():
         assert url.startswith("http://127.0.0.1:")
@@ -36,7 +39,7 @@ async def test_sigterm_finishes_the_task_in_hand_takes_no_other_and_logs_both(ow
             "transformers/after.sql": "select n from slow",
         }
     )
-    probes, process = probes_of(own_stack, worker), worker.process
+    probes, process = probes_of(own_stack.home, worker), worker.process
     blocker = await asyncpg.connect(project.warehouse_as_superuser.url)
     await blocker.execute("select pg_advisory_lock(7)")
     run = project.start()
@@ -88,6 +91,27 @@ def test_a_worker_without_a_server_is_live_and_not_ready(stack, tmp_path, closed
         assert get(f"http://{address}/readyz").status_code == 503
     finally:
         daemon.stop()
+
+
+async def test_a_stuck_event_loop_is_not_live(monkeypatch):
+    monkeypatch.setattr("shared.worker.probes._PATIENCE", 0.1)
+    with open_probes("stuck", Settings()) as probes:
+        answer = get(f"{probes.url}/livez")  # which blocks this loop
+    assert (answer.status_code, answer.text) == (503, "the event loop is stuck\n")
+
+
+def test_a_crash_is_logged_as_json_without_its_text(stack):
+    program = """if True:
+        from shared.worker.process import ServeOptions, run_service
+        async def serve(*_): int("Mrs Planted")
+        run_service("fragile", serve, ServeOptions())
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=stack.environment, capture_output=True, text=True
+    )
+    last = json.loads(done.stderr.splitlines()[-1])
+    assert (done.returncode, last["event"], last["error"]) == (1, "crashed", "ValueError")
+    assert "Planted" not in done.stderr
 
 
 def test_a_stage_that_is_not_the_services_is_bad_input(stack):

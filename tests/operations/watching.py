@@ -7,7 +7,7 @@ import aio_pika
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.harness import eventually, run_async
+from tests.harness import run_async
 
 
 def get(url, **parameters):
@@ -24,9 +24,10 @@ def log_of(daemon):
     return [json.loads(line) for line in daemon.log.read_text().splitlines(keepends=True) if line[-1] == "\n"]
 
 
-def probes_of(stack, daemon):
-    file = eventually(lambda: next(stack.home.glob(f"targets/*-{daemon.process.pid}.json"), None))
-    return f"http://{json.loads(file.read_text())[0]['targets'][0]}"
+def probes_of(home, daemon):
+    pattern = f"targets/*-{daemon.process.pid}.json"
+    daemon.wait_until(lambda: any(home.glob(pattern)))
+    return f"http://{json.loads(next(home.glob(pattern)).read_text())[0]['targets'][0]}"
 
 
 def scrape(probes):
