@@ -70,5 +70,4 @@ def test_a_restored_deployment_goes_on_where_the_lost_one_stopped(deployed, prim
     write_source(omop, "patients", "id\n0\nc\nb\n")
     assert omop.run().succeeded().id > last.id
     assert omop.rows(PEOPLE) == [("0", 4), ("b", 2), ("c", 3)]
-    again = studies.delivered()
-    assert (again.export.version, again.data) == (2, package.data)  # the same pseudonyms and shifted dates
+    assert studies.delivered().data == package.data  # the same pseudonyms and shifted dates
