@@ -244,3 +244,12 @@ def test_an_admin_adds_a_user_and_gives_them_a_link_and_a_token(stack, project):
     account = newcomer.get("/account")
     newcomer.submit(account, next(action for action in account.actions if action.endswith("/revoke")))
     assert me().status_code == 401
+
+
+def test_home_stands_when_a_warehouse_does_not_answer(stack, project):
+    project.write({"transformers/one.sql": "select 1 as n"}).run().succeeded()
+    project.configure(warehouse=project.connect(stack.postgres.url(database="gone")))
+    project.apply()
+    home = Visitor.with_role(stack, "viewer").home_of(project)
+    assert "Succeeded" in home
+    assert "Its warehouse is not answering" in home

@@ -2,14 +2,20 @@
 
 from dataclasses import dataclass
 
+from pydantic import TypeAdapter
+
 from shared.definitions.stages import EXPORT_STAGES, STAGES
 from shared.omop.reports import QualityReport, StepReport, VocabularyReport
+from shared.runs.acquired import TableResult
 from shared.runs.records import TaskRecord
 from shared.runs.results import CheckReport
+
+_ACQUIRED = TypeAdapter(dict[str, TableResult])
 
 
 @dataclass(frozen=True)
 class Reports:
+    acquired: dict[str, TableResult]
     checks: CheckReport | None
     step: StepReport | None
     quality: QualityReport | None
@@ -20,6 +26,7 @@ def reports_of(task: TaskRecord) -> Reports:
     """An export's checks and counts are on the export's own page."""
     details = {} if STAGES[task.stage] in EXPORT_STAGES else task.details
     return Reports(
+        _ACQUIRED.validate_python(details.get("tables", {})),
         CheckReport.found_in(details),
         StepReport.within(details),
         QualityReport.within(details),

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 _TONES = {
-    "good": ("succeeded", "passed", "loaded", "delivered", "accepted", "active"),
+    "good": ("succeeded", "passed", "loaded", "copied", "merged", "delivered", "accepted", "active"),
     "bad": ("failed", "error"),
     "warn": ("partial", "warned", "warning", "missing", "interrupted", "stale"),
     "held": ("held", "open"),
