@@ -53,7 +53,6 @@ def measure(project: Project, scale: float) -> Iterator[Figure]:
         "its timeline": f"/runs/{large}?view=timeline",
         "one of its tasks": f"/runs/{large}/tasks/care_gaps/t0",
         "that task's editor": f"{project.path}/tasks/care_gaps/t0",
-        "its results": f"{project.path}/results",
         f"a pipeline with {runs:,} runs": old.path,
         "its last run": f"/runs/{last}",
         "its tasks": f"{old.path}/tasks",

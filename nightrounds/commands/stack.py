@@ -36,12 +36,14 @@ def up(
         signal.signal(ending, signal.default_int_handler)
     stack = _stack()
     stack.up()
-    status, link = read_status(stack), sign_in_link(stack)
+    status, link = read_status(stack), None
+    with suppress(Refused):  # its user may have been made something less than an admin
+        link = sign_in_link(stack)
     report(
         as_json,
         {**status.model_dump(mode="json"), "sign_in_url": link},
         *status.lines(),
-        f"Sign in to the console (this link works once): {link}",
+        *([f"Sign in to the console (this link works once): {link}"] if link else []),
         "To stop it: nightrounds down" if detach else "Ctrl-C stops it.",
     )
     if not detach:

@@ -106,6 +106,8 @@ async def trends(caller: Caller, run: Run, ids: Collection[str], count: int = 10
     earlier = select(runs.c.id).where(
         runs.c.pipeline == run.pipeline, runs.c.lane == run.request.lane, runs.c.id < run.id
     )
+    for key, value in (("study", run.request.study), ("subsample", run.request.subsample)):
+        earlier = earlier.where(runs.c.request[key].astext.is_not_distinct_from(value))
     seconds = func.extract("epoch", tasks.c.finished_at - tasks.c.started_at).label("seconds")
     found = await caller.store.execute(
         select(tasks.c.id, tasks.c.run, tasks.c.rows, tasks.c.reason, seconds)

@@ -169,6 +169,11 @@ async def revoke_token(caller: Caller, id: int) -> Token:
         row = (await transaction.execute(statement.returning(tokens))).first()
         if row is None:
             raise NotFound(f"There is no token {id} that you may revoke.")
+        own = caller.deployment.settings.admin_token
+        if own and row.sha256 == digest(own.get_secret_value()):
+            raise Conflict(
+                f"Token {id} is the deployment's own way in. To revoke it, change {_FIRST_LABEL} and restart the API."
+            )
         await transaction.audit(caller.actor.name, "token.revoke", f"tokens/{id}")
     return Token.model_validate(row._mapping)
 

@@ -93,8 +93,10 @@ def test_a_stream_of_events_ends_when_its_user_is_locked_out(stack, project):
         project.client.post(f"/runs/{run}/cancel")
 
 
-def test_the_last_admin_cannot_be_removed(own_stack):
+def test_neither_the_last_admin_nor_the_deployments_own_token_can_be_removed(own_stack):
     own_stack.start_services(["api"])
+    with pytest.raises(Conflict, match="change NIGHTROUNDS_ADMIN_TOKEN"):
+        Client(own_stack.settings).send("DELETE", "/tokens/1")
     for permissions in ({"role": "editor"}, {"role": "admin", "active": False}):
         with pytest.raises(Conflict, match="no active admin"):
             Client(own_stack.settings).send("PUT", "/users/admin", permissions)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from statistics import fmean
 
 import networkx
@@ -11,6 +11,7 @@ import networkx
 MOST_NODES = 120
 _WIDTH, _MARGIN, _PER_ROW = 1180, 128, 5
 _NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _ROW, _PADDING = 196, 44, 208, 84, 20
+_MIDDLE = _MARGIN + _PER_ROW // 2 * _COLUMN
 _LABEL_LENGTH = 23
 
 
@@ -38,6 +39,8 @@ class Edge:
     curve: str
     is_implied: bool
     """A longer way leads there too, so it is shown only while one of its ends is pointed at."""
+    is_long: bool
+    """It passes other rows, so it is drawn faintly."""
 
 
 @dataclass(frozen=True)
@@ -54,23 +57,34 @@ class Drawing:
 
 def draw(nodes: Sequence[Node]) -> Drawing:
     """`nodes` come band by band, each after those that it needs. An edge to one not given is left out."""
+    whole: networkx.DiGraph[str] = networkx.DiGraph()
+    whole.add_nodes_from(node.id for node in nodes)
+    whole.add_edges_from([(need, node.id) for node in nodes for need in node.needs if need in whole])
+    essential = networkx.transitive_reduction(whole)
     places: dict[str, tuple[float, float]] = {}
     bands, top = [], 0.0
     for band, members in groupby(nodes, key=lambda node: node.band):
         y = top + _PADDING
         for layer in _layers(list(members)):
-            layer.sort(key=lambda node: fmean([places[id][0] for id in node.needs if id in places] or [0]))
-            for start in range(0, len(layer), _PER_ROW):
-                row = layer[start : start + _PER_ROW]
-                left = _MARGIN + (_PER_ROW - len(row)) * _COLUMN / 2
-                places |= {node.id: (left + n * _COLUMN, y) for n, node in enumerate(row)}
+            wishes = sorted(
+                (fmean([places[id][0] for id in essential.pred[each]] or [_MIDDLE]), each) for each in layer
+            )
+            for start in range(0, len(wishes), _PER_ROW):
+                wished, ids = zip(*wishes[start : start + _PER_ROW], strict=True)
+                places |= {id: (x, y) for id, x in zip(ids, _spread(wished), strict=True)}
                 y += _ROW
         bands.append((band, top, y - _PADDING - top))
         top = y - _PADDING
-    pairs = [(need, node.id) for node in nodes for need in node.needs if need in places]
-    whole: networkx.DiGraph[str] = networkx.DiGraph(pairs)
-    essential = networkx.transitive_reduction(whole).edges
-    edges = [Edge(a, b, _curve(places[a], places[b]), (a, b) not in essential) for a, b in pairs]
+    edges = [
+        Edge(
+            a,
+            b,
+            _curve(places[a], places[b]),
+            (a, b) not in essential.edges,
+            places[b][1] - places[a][1] > 2 * _ROW,
+        )
+        for a, b in whole.edges
+    ]
     return Drawing([(node, *places[node.id]) for node in nodes], edges, bands, top)
 
 
@@ -87,12 +101,23 @@ def neighbourhood(needs: Mapping[str, Sequence[str]], centre: str) -> set[str]:
     return {centre, *walk(reverse=True), *walk(reverse=False)}
 
 
-def _layers(members: list[Node]) -> list[list[Node]]:
+def _spread(wishes: Sequence[float]) -> list[float]:
+    """A row's nodes, a column apart and on the page, each as near as it can be to where it wishes to stand."""
+    starts = [wish - n * _COLUMN for n, wish in enumerate(wishes)]
+    pushed_right, pushed_left = accumulate(starts, max), reversed(list(accumulate(reversed(starts), min)))
+    last = _MARGIN + (_PER_ROW - len(wishes)) * _COLUMN
+    return [
+        round(min(max(fmean(both), _MARGIN), last)) + n * _COLUMN
+        for n, both in enumerate(zip(pushed_right, pushed_left, strict=True))
+    ]
+
+
+def _layers(members: list[Node]) -> list[list[str]]:
     depths: dict[str, int] = {}
-    layers: dict[int, list[Node]] = defaultdict(list)
+    layers: dict[int, list[str]] = defaultdict(list)
     for node in members:
         depths[node.id] = max((depths[id] + 1 for id in node.needs if id in depths), default=0)
-        layers[depths[node.id]].append(node)
+        layers[depths[node.id]].append(node.id)
     return [layers[depth] for depth in sorted(layers)]
 
 

@@ -56,8 +56,9 @@ async function send(form, button) {
     const note = Object.assign(document.createElement("p"), { className: "note bad", role: "alert" });
     note.textContent = "The server did not answer. What you typed is still here.";
     outcome.replaceChildren(note);
+  } finally {
+    form.removeAttribute("aria-busy");
   }
-  form.removeAttribute("aria-busy");
   outcome.scrollIntoView({ block: "nearest" });
 }
 

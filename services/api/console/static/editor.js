@@ -7,7 +7,8 @@ const KEYWORDS = `all analyze and any array as asc between by case cast create c
 const rules = (patterns) =>
   new RegExp(Object.entries(patterns).map(([name, { source }]) => `(?<${name}>${source})`).join("|"), "gim");
 const SQL = rules({
-  comment: /--.*|\/\*[^]*?(?:\*\/|(?![^]))/,
+  // An excerpt may begin, or end, inside a comment.
+  comment: /(?<![^])(?:(?!\/\*)[^])*?\*\/|--.*|\/\*[^]*?(?:\*\/|(?![^]))/,
   string: /'[^']*'/,
   name: /"[^"\n]*"|\.\w+|::/,
   keyword: new RegExp(`\\b(?:${KEYWORDS.trim().split(/\s+/).join("|")})\\b`),
