@@ -1,5 +1,6 @@
 """Layouts, listings and wording, which are pure."""
 
+import difflib
 from datetime import UTC, date, datetime, timedelta
 from itertools import combinations
 
@@ -119,7 +120,9 @@ def test_a_file_that_is_opened_and_saved_keeps_its_bytes(content):
 
 def test_a_difference_shows_each_change_with_its_surroundings():
     before = [str(n) for n in range(1, 21)]
-    lines = listings.difference("\n".join(before), "\n".join(["one", *before[1:], "21"]))
+    after = ["one", *before[1:], "21"]
+    lines = listings.difference("\n".join(before), "\n".join(after))
+    assert lines == listings.from_unified("\n".join(difflib.unified_diff(before, after, lineterm="")))
     assert [(line.kind, line.number, line.text) for line in lines if line.kind != "same"] == [
         ("removed", None, "1"),
         ("added", 1, "one"),

@@ -253,3 +253,13 @@ def test_home_stands_when_a_warehouse_does_not_answer(stack, project):
     home = Visitor.with_role(stack, "viewer").home_of(project)
     assert "Succeeded" in home
     assert "Its warehouse is not answering" in home
+
+
+def test_a_run_of_another_target_is_started_and_its_failure_leads_to_the_file_at_fault(stack, project):
+    test = "task: transformers/one\nas_of: 2025-06-30\nexpect: [{n: 2}]\n"
+    project.write({"transformers/one.sql": "select 1 as n", "tests/one.yml": test}).apply()
+    editor = Visitor.with_role(stack, "editor")
+    run = editor.post(f"{project.path}/start", target="unit_test", as_of="", subsample="").response.url.path
+    assert project.wait(run.rpartition("/")[2]).request.target == "unit_test"
+    assert f"{stack.api_url}{project.path}/files/tests/one.yml?line=3" in editor.get(run).links
+    assert "expect: [{n: 2}]" in editor.get(f"{project.path}/tasks/tests/one")

@@ -19,7 +19,7 @@ from shared.runs.records import RunReport, TaskRecord
 from shared.runs.states import TaskState
 
 router = APIRouter()
-_MOST_TROUBLES, _RUNS_COMPARED = 5, 29
+_MOST_TROUBLES, _RUNS_COMPARED = 3, 29
 
 
 @router.get("/runs/{id}")

@@ -57,6 +57,8 @@ async def list_tasks(visit: Visit, name: str, wanted: Annotated[TaskSearch, Quer
 async def show_task(visit: Visit, name: str, task_id: str) -> Response:
     caller = visit.caller
     _, pipeline = await visit.deployment.pipelines.current(name)
+    if task_id.startswith("tests/") and (test := pipeline.unit_tests.get(task_id.removeprefix("tests/"))):
+        return visit.go(links.pipeline(name, "files", test.file.path))
     task = _task(pipeline, task_id)
     if task.stage == "omop" or task.id == VOCABULARY:
         return visit.go(links.pipeline(name, "omop", "steps", task.name if task.stage == "omop" else PRE))

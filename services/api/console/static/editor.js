@@ -63,6 +63,7 @@ function goToLine(editor) {
   const start = area.value.split("\n", editor.dataset.line - 1).reduce((length, line) => length + line.length + 1, 0);
   area.setSelectionRange(start, start);
   area.focus({ preventScroll: true });
+  editor.scrollLeft = 0;
 }
 
 /** Marks the first line of the edited file that a refusal names. */
