@@ -6,7 +6,6 @@ import signal
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 
 from services.export.replicas.base import Provider
 from services.export.replicas.local import LocalStandbys
@@ -78,10 +77,10 @@ class Site:
         return await CloudSql.of(settings, primary, self.postgres(primary), self.label)
 
 
-async def import_for_google(module: str, service: str) -> ModuleType:
+async def import_for_google(module: str, service: str) -> None:
     """Off the event loop, since it takes seconds."""
     try:
-        return await blocking(partial(importlib.import_module, module))
+        await blocking(partial(importlib.import_module, module))
     except ModuleNotFoundError:
         raise Refused(f"{service} needs Nightrounds installed with its `gcp` extra.") from None
 
