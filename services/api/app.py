@@ -5,7 +5,7 @@ import pkgutil
 from importlib.metadata import version
 from types import ModuleType
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
@@ -15,6 +15,7 @@ from services.api.console.rendering import EDITION, STATIC
 from services.api.console.visit import error_page
 from services.api.errors import ProblemDocument, handle_errors
 from services.api.feed import Feed
+from services.api.storable import refuse_unstorable
 from shared.definitions.limits import MAX_UPLOAD_BYTES
 from shared.worker.deployment import Deployment
 
@@ -27,6 +28,7 @@ def create_app(deployment: Deployment, feed: Feed) -> FastAPI:
         openapi_url="/api/v1/openapi.json",
         docs_url=None,
         redoc_url=None,
+        dependencies=[Depends(refuse_unstorable)],
     )
     app.state.deployment, app.state.feed = deployment, feed
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_UPLOAD_BYTES)

@@ -28,7 +28,7 @@ def reports_of(task: TaskRecord) -> Reports:
     return Reports(
         _ACQUIRED.validate_python(details.get("tables", {})),
         CheckReport.found_in(details),
-        StepReport.within(details),
-        QualityReport.within(details),
-        VocabularyReport.within(details),
+        StepReport.found_in(details),
+        QualityReport.found_in(details),
+        VocabularyReport.found_in(details),
     )
