@@ -39,7 +39,7 @@ def describe(error: Exception) -> ProblemDocument:
     elif isinstance(error, HTTPException):
         status, detail = error.status_code, error.detail
     elif isinstance(error, DBAPIError) and getattr(error.orig, "sqlstate", None) == _NOT_TEXT:
-        status, detail = 422, "A name or a text holds a NUL character."
+        status, detail = 422, "A name or a text holds a NUL character."  # in a form's field
     elif is_transient(error):
         status, detail = 503, "A database is not answering. Try again shortly."
     else:

@@ -8,6 +8,7 @@ import pytest
 from nightrounds.client import Client
 from shared.problems import Conflict, NotFound, Refused
 from tests.harness import client_with, command
+from tests.visitors import Visitor
 
 ROLES = ("viewer", "operator", "editor", "admin")
 
@@ -113,3 +114,4 @@ def test_the_command_line_makes_a_user_a_token_and_a_link(stack, project):
 
 def test_a_nul_in_a_name_is_refused_and_is_no_fault_of_the_server(stack):
     assert Client(stack.settings).http.get("/pipelines/a%00b").status_code == 422
+    assert Visitor.with_role(stack, "admin").post("/admin/links", user="a\0b").status == 422

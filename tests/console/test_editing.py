@@ -105,3 +105,11 @@ def test_a_file_that_another_reads_is_not_removed_and_a_removed_one_can_come_bac
     gone = editor.submit(editor.get(f"{project.path}/tasks/data_elements/counts"), remove)
     assert "Restored version 1" in editor.submit(gone, f"{project.path}/restore")
     assert saved(project, "data_elements/counts.sql") == "select n from custom.visits"
+
+
+def test_a_file_too_large_for_the_editor_is_replaced_by_an_upload(project, editor):
+    project.write({"lookups/codes.csv": "code\n" + "0123456789\n" * 50_000}).apply()
+    page = editor.get(f"{project.path}/files/lookups/codes.csv")
+    assert "too large to edit here" in page
+    editor.submit(page, f"{project.path}/upload", {"file": ("other.csv", b"code\n007\n")})
+    assert saved(project, "lookups/codes.csv") == "code\n007\n"

@@ -93,10 +93,8 @@ async def save_file(visit: Visit, name: str, form: Annotated[Edit, Form()]) -> R
 
 @router.post("/upload")
 async def upload_file(visit: Visit, name: str, form: Annotated[Upload, Form()]) -> Response:
-    """A path that ends in a slash is a folder, and the file keeps its own name."""
-    path = form.path + (form.file.filename or "") if form.path.endswith("/") else form.path
-    saved = await saving.edit(visit.caller, name, {path: await form.file.read()}, {path: form.seen})
-    return visit.go(form.model_copy(update={"path": path}).address(name), _notice(saved, path))
+    saved = await saving.edit(visit.caller, name, {form.path: await form.file.read()}, {form.path: form.seen})
+    return visit.go(form.address(name), _notice(saved, form.path))
 
 
 @router.post("/remove")

@@ -15,7 +15,7 @@ from shared.problems import Refused
 from shared.runs.records import Run
 
 router = APIRouter()
-_RUNS_SHOWN, _WAREHOUSE_SECONDS = 14, 3
+_RUNS_SHOWN, _WAREHOUSE_SECONDS = 14, 5
 # Setting a warehouse up takes connections of its own, and a deployment may have dozens.
 _AT_ONCE = 8
 
