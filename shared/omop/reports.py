@@ -1,17 +1,9 @@
 """What OMOP tasks report, each under its subject in a task's `details`. Counts and names, never a row's value."""
 
-from typing import Literal, Self
-
-from pydantic import JsonValue
+from typing import Literal
 
 from shared.frozen import Frozen
-from shared.runs import results
-
-
-class Report(results.Report):
-    @classmethod
-    def within(cls, details: dict[str, JsonValue]) -> Self | None:
-        return cls.found_in(details)
+from shared.runs.results import Report
 
 
 class Verdict(Frozen):

@@ -41,13 +41,16 @@ async def build_post_automation(build: Build) -> Outcome:
     # What is derived reads the other tables, so it comes last.
     for table in sorted(tables.values(), key=lambda table: table.name in DERIVED):
         await _assemble(build, table, omop)
+    rows = sum(table.rows for table in build.tables.values())
+    await _gather_audit(build)
+    if build.job.request.inline:  # only the rows are wanted, to be compared
+        return Outcome(rows=rows)
     report = await check_quality(build, omop.version)
     _refuse_if_blocked(build, report)
-    await _gather_audit(build)
     found = [str(each) for each in report.findings if each.check not in _ALWAYS_FIND_SOMETHING]
     return Outcome(
         message=f"{sum(report.ran.values()):,} quality checks ran, and {len(report.findings):,} found something.",
-        rows=sum(report.tables.values()),
+        rows=rows,
         warnings=(f"Quality checks found: {_named(found)}.",) if found else (),
         details=report.details,
     )
