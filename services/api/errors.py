@@ -41,7 +41,7 @@ def describe(error: Exception) -> ProblemDocument:
     elif isinstance(error, DBAPIError) and getattr(error.orig, "sqlstate", None) == _NOT_TEXT:
         status, detail = 422, "A name or a text holds a NUL character."  # in a form's field
     elif is_transient(error):
-        status, detail = 503, "A database is not answering. Try again shortly."
+        status, detail = 503, "A database or the broker is not answering. Try again shortly."
     else:
         log.error("a request failed", exc_info=error)
         status, detail = 500, "Nightrounds met an error of its own. The API's log has the traceback."
