@@ -8,7 +8,6 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.canaries.ward import CODED, Ward
-from tests.exports.conftest import primary, standing_port, studies  # noqa: F401
 from tests.exports.studies import ANN, Package
 from tests.harness import PUBLIC, needs_public_files
 from tests.visitors import Visitor, find_chromium, sign_in_link
@@ -223,7 +222,7 @@ def test_see_why_the_canaries_changed_and_accept_it(tab_of, project, stack):
     expect(page.get_by_text("<b>Agreed</b> at the review")).to_be_visible()
 
 
-def test_edit_a_study_export_it_and_see_where_it_went(tab_of, studies, stack):  # noqa: F811
+def test_edit_a_study_export_it_and_see_where_it_went(tab_of, studies, stack):
     studies.write({"studies/pilot.yml": str(studies.record())}).apply()
     study = f"{studies.path}/studies/pilot"
     assert is_refused_to_a_viewer(stack, study, f"{study}/export", secret=ANN, seen=1)

@@ -1,10 +1,9 @@
 """Studies and exports in the console, beyond the export that the browser tests follow."""
 
-from tests.exports.conftest import primary, standing_port, studies  # noqa: F401
 from tests.visitors import Visitor
 
 
-def test_a_study_is_added_and_is_exported_only_as_it_was_shown(stack, studies):  # noqa: F811
+def test_a_study_is_added_and_is_exported_only_as_it_was_shown(stack, studies):
     studies.write({"populations/everyone.sql": "select 1 as patient_id"}).apply()
     editor, address = Visitor.with_role(stack, "editor"), f"{studies.path}/studies"
     record = {
@@ -24,7 +23,7 @@ def test_a_study_is_added_and_is_exported_only_as_it_was_shown(stack, studies): 
     assert "Nothing has been exported" in editor.get(address)
 
 
-def test_an_export_in_flight_is_on_home_and_is_failed_by_hand(stack, studies):  # noqa: F811
+def test_an_export_in_flight_is_on_home_and_is_failed_by_hand(stack, studies):
     id = studies.begin(cohort={"sql": "select id as patient_id from patients, pg_sleep(200)"})
     operator = Visitor.with_role(stack, "operator")
     assert f"Export {id} of pilot is" in operator.home_of(studies)
