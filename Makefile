@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TOOLS := $(patsubst tools/%.txt,.venv/%/installed,$(wildcard tools/*.txt))
 
-.PHONY: demo test test-slow chaos lint format
+.PHONY: demo test test-slow chaos bench lint format
 
 demo: .venv/installed
 	$(BIN)/nightrounds demo
@@ -15,6 +15,9 @@ test-slow: .venv/installed-dev $(TOOLS)
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos
+
+bench: .venv/installed-dev .venv/dbt-postgres/installed
+	$(BIN)/python -m benchmarks
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

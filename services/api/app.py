@@ -16,6 +16,7 @@ from services.api.console.visit import error_page
 from services.api.errors import ProblemDocument, handle_errors
 from services.api.feed import Feed
 from services.api.storable import refuse_unstorable
+from services.api.strangers import LimitStrangers
 from shared.definitions.limits import MAX_UPLOAD_BYTES
 from shared.worker.deployment import Deployment
 
@@ -31,6 +32,7 @@ def create_app(deployment: Deployment, feed: Feed) -> FastAPI:
         dependencies=[Depends(refuse_unstorable)],
     )
     app.state.deployment, app.state.feed = deployment, feed
+    app.add_middleware(LimitStrangers)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_UPLOAD_BYTES)
     handle_errors(app, error_page)
     schema = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}}

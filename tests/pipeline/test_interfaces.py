@@ -10,6 +10,7 @@ import httpx
 import jsonschema
 import pytest
 
+from services.api.strangers import FREE_BYTES
 from shared.events.models import EXCHANGE
 from shared.problems import Conflict
 from tests.harness import run_async
@@ -26,6 +27,13 @@ def test_errors_are_problem_documents_and_a_token_is_always_needed(project, stac
         assert (response.status_code, response.json()["status"]) == (status, status)
         assert response.headers["content-type"] == "application/problem+json"
     assert "patient's name" not in invalid.text
+
+
+def test_a_large_body_is_not_parsed_until_its_sender_is_known(project, stack):
+    unparsable = {"content": b"{" * (FREE_BYTES + 1), "headers": {"content-type": "application/json"}}
+
+    assert httpx.post(f"{stack.api_url}/api/v1/check", trust_env=False, **unparsable).status_code == 401
+    assert project.client.http.post("/check", **unparsable).status_code == 422
 
 
 def test_an_idempotency_key_starts_one_run_and_lists_are_paged(project):

@@ -1,0 +1,32 @@
+"""The demo, as a new user runs it."""
+
+import json
+import subprocess
+import sys
+
+import psutil
+
+from nightrounds.stack import private_environment
+
+STAGES = "acquisition transformers data_elements omop populations care_gaps risk_models measures alerts"
+
+
+def test_the_demo_runs_every_stage_and_feature_and_leaves_nothing_behind(tmp_path):
+    command = [sys.executable, "-m", "nightrounds", "demo", "--patients", "150", "--json"]
+    before = set(psutil.pids())
+    done = subprocess.run(
+        command,
+        env=private_environment() | {"TMPDIR": str(tmp_path)},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+
+    assert done.returncode == 0, done.stderr
+    shown = json.loads(done.stdout)
+    assert list(dict.fromkeys(task["stage"] for task in shown["run"]["tasks"])) == STAGES.split()
+    assert len(shown["measures"]) == 3
+    assert all(0 < measure["rate"] <= 1 for measure in shown["measures"])
+    assert list(tmp_path.iterdir()) == []
+    new = [each.info for each in psutil.process_iter(["pid", "environ"]) if each.pid not in before]
+    assert [each for each in new if str(tmp_path) in str(each["environ"])] == []
