@@ -18,7 +18,7 @@ from tests.chaos.work import Work, expect
 class Strike:
     arena: Arena
     work: Work
-    wire: str
+    moment: object
     victim: Replica
     release: object
     random: Random
@@ -35,11 +35,13 @@ async def kill(strike):
 
 async def freeze(strike):
     """It wakes soon after its lease has run out, or only when the work has ended without it."""
-    wakes_early = strike.random.random() < 0.3
+    holds_a_lock = strike.moment in (at.SEALED, at.RECORDING, at.SWAPPING)  # which waking would release
+    wakes_early = strike.random.random() < 0.3 and not holds_a_lock
     await strike.victim.signal(signal.SIGSTOP)
     past_the_lease = asyncio.create_task(asyncio.sleep(LEASE + 1))
     try:
-        await strike.release()
+        if strike.moment is not at.SEALED:  # there it froze before it could send its commit
+            await strike.release()
         if not wakes_early:
             await strike.work.finish()
             await strike.work.check()
@@ -111,7 +113,7 @@ async def repeat_and_reorder(strike):
 
 async def cut_connections(strike):
     """All of them to one server. The held message is lost, or it arrives and its answer is lost."""
-    strike.arena.wires[strike.wire].cut()
+    strike.arena.wires[strike.moment.wire].cut()
     await strike.release(strike.heads())
 
 

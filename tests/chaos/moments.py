@@ -38,11 +38,14 @@ class Sending:
     pattern: bytes
     among: int = 1
     work: type = Night
+    takes_the_next: bool = False
 
     @asynccontextmanager
     async def hold(self, work, random):
         wire = work.arena.wires[self.wire]
-        snag = wire.snag = Snag(re.compile(self.pattern, re.DOTALL), random.randrange(self.among))
+        snag = wire.snag = Snag(
+            re.compile(self.pattern, re.DOTALL), random.randrange(self.among), self.takes_the_next
+        )
 
         async def is_caught():
             return snag.caught.is_set()
@@ -140,6 +143,8 @@ SWAPPING = Sending("swapping", "postgres", rb"alter view nr_views\.gate")
 RECORDING = Sending("recording-release", "postgres", rb"insert into nightrounds\.release_tables")
 PLANNING = Sending("planning-views", "postgres", rb"from nightrounds\.warehouse for update.", among=2)
 PUBLISHED = Sending("reporting-publish", "postgres", rb"^(?=.*task\.succeeded\.)(?=.*publish/release)")
+# Sealed and not committed. It has made the schema, so the other tasks wait for this transaction.
+SEALED = Sending("sealing", "postgres", rb'_custom", "name"', takes_the_next=True)
 COMMITTING = Sending("committing", "postgres", rb"^Q....commit\0", among=WARDS)
 ANNOUNCING_END = Sending("announcing-end", "rabbitmq", rb"task\.succeeded\.", among=WARDS)
 ANNOUNCING_TASK = Sending("announcing-task", "rabbitmq", rb"task\.queued\.\w+\.[a-z]", among=4)
@@ -148,8 +153,7 @@ DELIVERING = Sending("delivering", "postgres", rb"export\.delivered\.", work=Exp
 
 OF_A_WORKER = (
     QUERYING,
-    # The first table of its schema, so every other task waits for this transaction.
-    Sending("sealing", "postgres", rb'_custom", "name"'),
+    SEALED,
     SWAPPING,
     COPYING_REPLICA,
     Sending("reporting", "postgres", rb"task\.succeeded\.", among=WARDS + 4),

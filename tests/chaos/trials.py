@@ -42,7 +42,7 @@ class Suite:
         """Gives how many attempts were lost to the fault."""
         arena, work, random = self._arena, self._works[trial.moment.work], Random(trial.seed)
         async with self._held(trial.moment, work, random) as (victim, release):
-            await trial.fault.strike(Strike(arena, work, trial.moment.wire, victim, release, random))
+            await trial.fault.strike(Strike(arena, work, trial.moment, victim, release, random))
         await self._judge(work)
         lost = "select count(*) from attempts where run = $1 and state = 'interrupted'"
         return await arena.control.value(lost, work.id)

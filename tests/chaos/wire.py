@@ -14,16 +14,20 @@ class Snag:
 
     pattern: re.Pattern[bytes]
     skip: int
+    takes_the_next: bool = False
+    """It lets that one pass too, and holds back what follows it on its connection."""
     client: asyncio.StreamWriter | None = None
     caught: asyncio.Event = field(default_factory=asyncio.Event)
     arrives: asyncio.Future[bool] = field(default_factory=asyncio.Future)
     """Once it is known: whether the message goes on to the server."""
 
-    def catches(self, message):
-        if self.caught.is_set() or not self.pattern.search(message):
-            return False
-        self.skip -= 1
-        return self.skip < 0
+    def catches(self, client, message):
+        if self.client:
+            return client is self.client and not self.caught.is_set()
+        if self.pattern.search(message):
+            self.skip -= 1
+            self.client = client if self.skip < 0 else None
+        return self.client is not None and not self.takes_the_next
 
 
 class Wire:
@@ -58,11 +62,12 @@ class Wire:
     async def _carry(self, reader, writer, client=None):
         with suppress(OSError, RuntimeError):  # uvloop raises the latter for a closed transport
             while message := await reader.read(2**16):
-                if client and (snag := self.snag) and snag.catches(message):
-                    snag.client = client
+                if client and (snag := self.snag) and snag.catches(client, message):
                     snag.caught.set()
                     if not await snag.arrives:
                         break
+                elif client and snag and snag.client not in (None, client) and snag.pattern.search(message):
+                    await snag.caught.wait()  # so that it does not overtake the chosen one
                 writer.write(message)
                 await writer.drain()
         writer.close()
