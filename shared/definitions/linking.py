@@ -74,9 +74,8 @@ def _called(names: Iterable[str], functions: Functions, seen: set[str]) -> Itera
 def _with_checks(task: Task, files: Files) -> Task:
     if not (checks := task.settings.all_checks()):
         return task
-    text = (
-        File(task.path, files.get(task.path, b"")).text if task.path.lower().endswith((".sql", *YAML)) else ""
-    )
+    path = task.settings_path
+    text = File(path, files.get(path, b"")).text if path.lower().endswith((".sql", *YAML)) else ""
     linked = tuple(_link_check(task, check, text) for check in checks)
     reads: list[Read] = []
     for each in linked:
@@ -99,7 +98,7 @@ def _link_check(task: Task, check: Check, text: str) -> LinkedCheck:
         return LinkedCheck(check)
     # Blank lines go in front, so that a problem in the SQL is reported on its line of the file.
     above = (_line_of(check.sql.partition("\n")[0], text) or 1) - 1
-    script = parse_script(task.path, "\n" * above + check.sql, schema, (THIS,))
+    script = parse_script(task.settings_path, "\n" * above + check.sql, schema, (THIS,))
     if len(script.statements) > 1:
         raise Refused(script.problem("a check's sql is one query", script.statements[0].start))
     check_parameters(script, ["as_of"])

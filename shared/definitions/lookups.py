@@ -38,7 +38,8 @@ def read_lookups(folder: Folder, pipeline: PipelineSettings) -> list[Task]:
             # No plan's name has a dot, so this id is no plan's.
             table = f"lookups.{file.name}"
             digest = digest_of(file.content, beside.content if beside else "")
-            tasks.append(Task("acquisition", table, file.path, lookup, digest, produces=(table,)))
+            path = beside.path if beside else None
+            tasks.append(Task("acquisition", table, file.path, lookup, digest, (table,), beside=path))
     folder.problems += [
         Problem("no CSV file of this name lies beside it", file.path, 1) for file in settings.values()
     ]

@@ -103,6 +103,12 @@ class Task:
     """Linking fills this in too."""
     housekeeping: bool = False
     """Added by the platform, and not listed among a run's tasks."""
+    beside: str | None = None
+    """The file that holds its settings, where `path` does not."""
+
+    @property
+    def settings_path(self) -> str:
+        return self.beside or self.path
 
     @property
     def id(self) -> str:
@@ -122,7 +128,7 @@ class Task:
     def problem(self, message: str, read: Read | None = None) -> Problem:
         if read and read.script:
             return read.script.problem(message, read.offset)
-        return Problem(message, self.path, read.line if read else None)
+        return Problem(message, self.settings_path, read.line if read else None)
 
 
 def digest_of(*parts: bytes | str) -> str:

@@ -187,7 +187,7 @@ class Build:
             message = while_running(error) if statement else while_preparing(error) + await self._hint(error)
             for name in self.job.task.produces:
                 message = message.replace(draft_name(name), name)
-            raise sql_failure(error, message, self.job.task.path, source, len(before)) from None
+            raise sql_failure(error, message, self.job.task.settings_path, source, len(before)) from None
 
     async def _hint(self, error: asyncpg.PostgresError) -> str:
         """PostgreSQL suggests a column only when it is a letter or two away."""

@@ -29,7 +29,9 @@ def while_running(error: asyncpg.PostgresError) -> str:
     name = type(error).__name__.removesuffix("Error")
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     if fields.get("server_source_function") == "exec_stmt_raise":
-        return "a function raised an exception"  # RAISE may put anything in any field
+        # RAISE may put anything in any field but the context, which PostgreSQL writes.
+        raiser = re.match(r"PL/pgSQL function (?:\w+\.)?(\w+)\(", fields.get("context", ""))
+        return "a function raised an exception" + (f": {raiser[1]}" if raiser else "")
     places = [f"{kind} {fields[f'{kind}_name']}" for kind in ("table", "column") if f"{kind}_name" in fields]
     return ", ".join([f"{words} (SQLSTATE {error.sqlstate})", *places])
 
