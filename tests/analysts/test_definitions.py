@@ -170,6 +170,10 @@ def header(settings, path="transformers/x.sql"):
             header("checks: [{references: {columns: id, table: y}}]") | {"transformers/y.sql": "table x"},
             "A check in transformers/x reads custom.y; move that check to transformers/y",
         ),
+        (
+            {"lookups/l.csv": "id\n", "lookups/l.yml": "key: [id]\nchecks: [{sql: table lookups.m}]"},
+            "lookups/l.yml:2:",
+        ),
         (header("depends_on: [transformers/aa]"), 'Did you mean "transformers/a"?'),
         (header("depends_on: [populations/adults]"), "built in a later stage"),
         (header("periods: {monthly: 121}", "measures/m.sql"), "periods.monthly: Input should be less than"),

@@ -11,6 +11,7 @@ from nightrounds.demo.patients import generate
 from nightrounds.demo.source import fill_source
 from nightrounds.folders import write_folder
 from nightrounds.templates import example_files
+from tests.canaries.ward import attempt
 from tests.harness import PUBLIC, Database, Project, needs_public_files, run_async
 
 AS_OF = date(2025, 12, 31)
@@ -165,6 +166,13 @@ def test_care_gaps_and_risk_on_the_same_patients(small_clinic):
     assert patients("care_gaps.colorectal_screening_due") == "c_died_later c_lapsed c_too_young c_untested"
     assert patients("risk_models.acute_care_use where level = 'medium'") == "b_emergency d_not_seen"
     assert patients("risk_models.chronic_burden where factors = '{\"older_adults\": 1}'") == "c_ages_out"
+
+
+def test_a_misspelt_value_set_fails_its_task(small_clinic):
+    misspelt = {"populations/misspelt.sql": "select patient_id from diagnosed('diabetis', :as_of, :as_of)"}
+    run = attempt(small_clinic.write(misspelt), "dev", select=["populations/misspelt"])
+
+    assert run["populations/misspelt"].message.endswith("raised an exception: no_such_value_set")
 
 
 class Chart:

@@ -66,7 +66,8 @@ async def word(worlds: Worlds, charge: Charge) -> Variance:
 def changed_files(old: Pipeline, new: Pipeline, ids: Iterable[str]) -> list[str]:
     """Of these tasks' own files, and the functions that they call."""
     tasks = [pipeline.tasks[id] for id in ids for pipeline in (old, new) if id in pipeline.tasks]
-    own = {path for task in tasks for path in (task.path, *(script.path for script in task.functions))}
+    own = {path for task in tasks for path in (task.path, task.settings_path)}
+    own |= {script.path for task in tasks for script in task.functions}
     own |= {LOCAL_CONCEPTS for task in tasks if task.id == VOCABULARY}
     folders = tuple(f"{task.id}/" for task in tasks if task.stage == "omop")
     every = old.files.keys() | new.files.keys()

@@ -10,7 +10,14 @@ tables:
     key: [id]
     patient_key: patient
     date_column: start
-    columns: {start: timestamptz, stop: timestamptz}
+    columns:
+      start: timestamptz
+      stop: timestamptz
+      encounterclass: text
+      code: text
+      description: text
+      provider: text
+      organization: text
   conditions:
     patient_key: patient
     date_column: start
@@ -30,5 +37,5 @@ tables:
     patient_key: patient
     date_column: start
     columns: {start: timestamptz, patient: text, encounter: text, code: text, description: text}
-  providers: {key: [id], reference: true}
-  organizations: {key: [id], reference: true}
+  providers: {key: [id], reference: true, columns: {name: text}}
+  organizations: {key: [id], reference: true, columns: {name: text}}
