@@ -1,8 +1,11 @@
 """Canaries and targets over OMOP steps, whose ids and concepts have rules of their own."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from shared.omop.identity import LOCAL_CONCEPTS_FROM
+from services.transform.canaries.compare import Lens
+from shared.omop.identity import LOCAL_CONCEPTS_FROM, SCRATCH_IDS_FROM
 from tests.canaries.ward import attempt, brief, placed
 from tests.harness import Project
 from tests.omop.clinic import CONCEPTS, DIABETES, KIDNEY, set_up, write_source, write_vocabulary
@@ -98,3 +101,15 @@ def test_a_new_vocabulary_and_a_mapping_file_are_vocabulary_and_a_rule_beside_th
     ]
     assert logic["subjects"] == ["omop/problems/step.yml"]
     assert vocabulary["subjects"][0] == "omop/problems/csvmaps/types.csv" and KIDNEY in vocabulary["concepts"]
+
+
+def test_scratch_ids_are_no_difference_and_remembered_ids_and_other_numbers_are(cdm):
+    def seen(**values):
+        row = ", ".join(f"{value}::bigint as {name}" for name, value in values.items())
+        table = SimpleNamespace(relation=f"(select {row}, 'a' as text_id)")
+        return cdm.rows(f"select row::text from ({Lens(has_scratch_ids=True).rows_of(table)}) rows")
+
+    one, other = SCRATCH_IDS_FROM + 1, SCRATCH_IDS_FROM + 2
+    assert seen(visit_occurrence_id=one) == seen(visit_occurrence_id=other)
+    assert seen(visit_occurrence_id=1) != seen(visit_occurrence_id=2)
+    assert seen(paid=one) != seen(paid=other)

@@ -92,8 +92,12 @@ def test_source_data_is_mailed_stays_open_and_once_accepted_is_the_baseline(ward
 
 
 def test_a_difference_accepted_by_day_does_not_hold_that_night_and_undoing_it_does(ward):
-    by_day = ward.frozen().write(HEAVIER).attempt("subsample").succeeded()
+    # The trial sets the first baseline, which must not take the trial's dates.
+    ward.frozen().write({**HEAVIER, "subsamples/few.yml": SUBSAMPLE.replace("2024-12-31", "2020-01-02")})
+    by_day = ward.attempt("subsample", as_of="2001-01-01").succeeded()
     assert brief(ward.findings(by_day)) == [("custom.coded", "logic", 0, 0, 8)]
+    assert ward.client.get(f"{ward.path}/subsamples")["items"][0]["baseline_as_of"] != "2001-01-01"
+    ward.write({"subsamples/few.yml": SUBSAMPLE})
     assert ward.accept(*ward.findings())["resumed"] is None
 
     ward.source.execute(NEW_CONDITION.format("C"))

@@ -1,6 +1,6 @@
 """A run's look at one watched subsample, before it publishes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from services.transform.canaries.attribution import Inquiry
@@ -140,14 +140,23 @@ class _Watch:
         }
 
     async def _first_baseline(self) -> Snapshot | None:
-        """What is published now, so that even the first change after freezing is seen."""
-        ledger, store = self.ledger, self.ledger.deployment.store
+        """What is published now, so that even the first change after freezing is seen.
+
+        Prod runs will be held to it, so it takes neither the files nor the `as_of` of a trial.
+        """
+        ledger, deployment, as_of = self.ledger, self.ledger.deployment, self.ledger.run.as_of
         if self.release is None:
             return None
-        rebuilder = await self._rebuilder(ledger.run.as_of, ledger.subsample.settings.dates, None)
         try:
-            publisher = await get_run(store, await _publisher_of(ledger.warehouse, self.release))
-            earlier = await ledger.deployment.pipelines.at(publisher.revision)
+            publisher = await get_run(deployment.store, await _publisher_of(ledger.warehouse, self.release))
+            if not ledger.run.request.publishes:
+                _, applied = await deployment.pipelines.current(ledger.pipeline.name)
+                subsample = applied.subsamples.get(ledger.subsample.name, ledger.subsample)
+                ledger, as_of = replace(ledger, pipeline=applied, subsample=subsample), publisher.as_of
+            rebuilder = await replace(self, ledger=ledger)._rebuilder(
+                as_of, ledger.subsample.settings.dates, None
+            )
+            earlier = await deployment.pipelines.at(publisher.revision)
             inputs, _ = await rebuilder.inputs(ledger.pipeline, self.published)
         except (Refused, TaskFailed):
             return None  # what is published does not fit the subsample's file, so this run begins the record
