@@ -10,7 +10,7 @@ from shared.canaries.cutting import readable
 from shared.canaries.sources import rule_of
 from shared.control.runs import get_outcomes
 from shared.definitions.pipeline import Pipeline
-from shared.definitions.unit_tests import Rows, UnitTest
+from shared.definitions.unit_tests import Rows, Scope, UnitTest
 from shared.problems import Refused, did_you_mean
 from shared.runs.inputs import Tables
 from shared.runs.outcome import Outcome, Table, TaskFailed
@@ -38,6 +38,7 @@ async def run_test(assignment: Assignment) -> Outcome:
     loaded = {table.name: table for outcome in ended.values() if outcome for table in outcome.tables}
     rows = {**dict.fromkeys(scope.empty, ()), **test.settings.given}
     known = {**await published_tables(warehouse), **loaded}
+    _refuse_misspelt(pipeline, test, scope, known)
     given = await workshop.make(pipeline, path, {}, _Given(pipeline, test, rows, known).create)
     built = await workshop.build_all(
         pipeline, scope.builds, loaded | {table.name: table for table in given.tables}
@@ -57,6 +58,16 @@ async def run_test(assignment: Assignment) -> Outcome:
             Reason.TEST_FAILED, test.problem(f"{fault}\n{where}", "expect"), details=delivery.details
         )
     return Outcome(rows=result.rows, details=delivery.details)
+
+
+def _refuse_misspelt(pipeline: Pipeline, test: UnitTest, scope: Scope, known: Tables) -> None:
+    """A plan that copies every table passes any name on save. The table that was meant would stay empty."""
+    published = {table.task for table in known.values()}
+    for name in scope.unread:
+        owner = pipeline.owners.get(name)
+        if owner and owner.id in published and name not in (*known, *owner.produces):
+            message = f"{owner.id} has no table {name}.{did_you_mean(name, scope.empty)}"
+            raise Refused(test.problem(message, "given", name))
 
 
 def _result(pipeline: Pipeline, test: UnitTest, tables: Tables) -> Table:

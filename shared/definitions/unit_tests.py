@@ -43,6 +43,8 @@ class Scope:
     """The tasks that load the lookups and the vocabulary that those read."""
     empty: tuple[str, ...]
     """The source tables that those read."""
+    unread: tuple[str, ...]
+    """The given tables that none of those names."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class UnitTest:
         empty = [
             name for name in read - settings.given.keys() if f"acquisition/{split_name(name)[0]}" in plans
         ]
-        return Scope(tuple(sorted(needed - plans - loads)), tuple(sorted(loads)), tuple(sorted(empty)))
+        groups = (needed - plans - loads, loads, empty, settings.given.keys() - read)
+        return Scope(*(tuple(sorted(each)) for each in groups))
 
 
 def read_unit_tests(folder: Folder) -> dict[str, UnitTest]:

@@ -144,7 +144,8 @@ def test_unit_tests_run_from_given_rows_before_anything_is_published(ward):
 
 
 def test_a_unit_test_takes_published_types_and_says_what_is_wrong(ward):
-    ward.write(TESTS).run().succeeded()
+    plan = (ward.folder / "acquisition/ehr.yml").read_text().replace("  providers:", "  provider*:")
+    ward.write({**TESTS, "acquisition/ehr.yml": plan}).run().succeeded()
     head = "task: transformers/visits\nas_of: 2025-06-30\n"
     ward.write(
         {
@@ -152,6 +153,7 @@ def test_a_unit_test_takes_published_types_and_says_what_is_wrong(ward):
             + "given: {ehr.encounters: [{id: e1, cost: 2}]}\nexpect: [{id: e1, cost: 3}]",
             "tests/bad_surplus.yml": head + "given: {ehr.encounters: [{id: e1}]}\nexpect: []",
             "tests/bad_column.yml": head + "given: {ehr.encounters: [{kost: 1}]}\nexpect: []",
+            "tests/bad_table.yml": head + "given: {ehr.provider: [{id: d1}]}\nexpect: []",
             "tests/bad_value.yml": head + "given: {ehr.encounters: [{start: soon}]}\nexpect: []",
         }
     )
@@ -166,6 +168,7 @@ def test_a_unit_test_takes_published_types_and_says_what_is_wrong(ward):
         'bad_column.yml:3:27: there is no column "kost". Did you mean "cost"?'
         in run["tests/bad_column"].message
     )
+    assert 'no table ehr.provider. Did you mean "ehr.providers"?' in run["tests/bad_table"].message
     assert 'type date: "soon"' in run["tests/bad_value"].message
     with pytest.raises(Refused, match=r'no task "transformers/vists" to test. Did you mean'):
         ward.write({"tests/bad_rows.yml": head.replace("visits", "vists") + "expect: []"}).apply()
