@@ -11,7 +11,6 @@ from nightrounds.demo.patients import generate
 from nightrounds.demo.source import fill_source
 from nightrounds.folders import write_folder
 from nightrounds.templates import example_files
-from tests.canaries.ward import attempt
 from tests.harness import PUBLIC, Database, Project, needs_public_files, run_async
 
 AS_OF = date(2025, 12, 31)
@@ -22,7 +21,7 @@ def run_kit(project, source, as_of=AS_OF):
     del files["pipeline.yml"]
     named = f"connection: {project.connect(source)}".encode()
     files["acquisition/ehr.yml"] = files["acquisition/ehr.yml"].replace(b"connection: ehr", named)
-    return project.write(files).run(as_of=str(as_of)).succeeded()
+    return project.write(files).run(as_of=str(as_of))
 
 
 EVENTS = {
@@ -107,11 +106,16 @@ def export_of(table_of_patients):
 
 
 @pytest.fixture(scope="module")
-def small_clinic(stack, tmp_path_factory):
+def small_run(stack, tmp_path_factory):
     project = Project(stack, tmp_path_factory.mktemp("small"))
     write_folder(project.scratch / "export", export_of(PATIENTS))
-    run_kit(project, project.scratch / "export")
-    return project
+    misspelt = "select patient_id, true as numerator from diagnosed('diabetis', :as_of, :as_of)"
+    return project, run_kit(project.write({"measures/misspelt.sql": misspelt}), project.scratch / "export")
+
+
+@pytest.fixture
+def small_clinic(small_run):
+    return small_run[0]
 
 
 @pytest.mark.parametrize(
@@ -168,11 +172,11 @@ def test_care_gaps_and_risk_on_the_same_patients(small_clinic):
     assert patients("risk_models.chronic_burden where factors = '{\"older_adults\": 1}'") == "c_ages_out"
 
 
-def test_a_misspelt_value_set_fails_its_task(small_clinic):
-    misspelt = {"populations/misspelt.sql": "select patient_id from diagnosed('diabetis', :as_of, :as_of)"}
-    run = attempt(small_clinic.write(misspelt), "dev", select=["populations/misspelt"])
+def test_a_misspelt_value_set_fails_its_task_and_no_other(small_run):
+    (failed,) = (task for task in small_run[1].tasks if task.state != "succeeded")
 
-    assert run["populations/misspelt"].message.endswith("raised an exception: no_such_value_set")
+    assert failed.id == "measures/misspelt"
+    assert failed.message.endswith("raised an exception: no_such_value_set")
 
 
 class Chart:
@@ -229,7 +233,7 @@ def test_on_generated_patients_each_measure_equals_plain_python(project):
     Database(project.stack.postgres.url()).execute(f"create database {project.name}_ehr")
     source = project.stack.postgres.url(database=f"{project.name}_ehr")
     run_async(fill_source(source, size, as_of))
-    run = run_kit(project, source, as_of)
+    run = run_kit(project, source, as_of).succeeded()
 
     records = defaultdict(lambda: defaultdict(list))
     for table, values in generate(size, as_of):
@@ -265,7 +269,7 @@ def test_on_generated_patients_each_measure_equals_plain_python(project):
 def test_it_runs_unedited_on_a_synthea_export(project, export, diabetes):
     run = run_kit(
         project, PUBLIC / "data" / export / "raw", date(2025, 9, 30) if diabetes else date(2024, 2, 2)
-    )
+    ).succeeded()
 
     assert len({task.stage for task in run.tasks}) == 8
     assert (run["populations/diabetes"].rows > 0) == diabetes
