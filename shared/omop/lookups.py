@@ -3,24 +3,56 @@
 import io
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from shared.omop.identity import LOCAL_CONCEPTS_FROM
+from shared.omop.unmapped import as_in_source
 from shared.problems import Problem, Refused, did_you_mean
-from shared.tabular.reader import Layout, Sheet, read_sheet
+from shared.tabular.reader import Layout, read_sheet
 
 APPROVED = "APPROVED"
 MAPPING_TYPES = tuple(f"MAPS_TO{end}" for end in ("", "_VALUE", "_UNIT", "_OPERATOR", "_TYPE", "_NUMBER"))
 _OLDER_TYPES = {"": "MAPS_TO", "EVENT": "MAPS_TO", "VALUE": "MAPS_TO_VALUE", "UNIT": "MAPS_TO_UNIT"}
 _CONCEPT_COLUMNS = ("conceptid", "targetconceptid", "target_concept_id")
+_PLAIN = Layout(total_rows="keep")  # "Total" can be a code, and a spreadsheet's total matches none
+_USAGI = replace(_PLAIN, short_rows=True, backslash_escapes=True)
+_Record = dict[str, str]
 
 
-def _records(sheet: Sheet) -> Iterator[tuple[int, dict[str, str]]]:
-    for line, row in sheet.rows:
-        yield line, {name: (value or "").strip() for name, value in zip(sheet.header, row, strict=True)}
+def _read(path: str, content: bytes, layout: Layout = _PLAIN) -> tuple[list[str], list[tuple[int, _Record]]]:
+    """The header, and each row with its line."""
+    try:
+        sheet = read_sheet(io.BytesIO(content), path, layout=layout)
+        return sheet.header, [
+            (line, {name: value or "" for name, value in zip(sheet.header, row, strict=True)})
+            for line, row in sheet.rows
+        ]
+    except Refused as refused:
+        raise Refused(*map(_without_settings, refused.problems)) from None
+
+
+def _without_settings(problem: Problem) -> Problem:
+    """The reader's advice names settings, such as `encoding`, which a source has and a step has not."""
+    cause, *advice = re.split(r"(?=[.;] |, or )", problem.message)
+    return replace(problem, message=cause + "".join(each for each in advice if "`" not in each))
+
+
+def _trimmed(records: Iterable[tuple[int, _Record]], code: str = "") -> Iterator[tuple[int, _Record]]:
+    """The column `code` stays as it was written, unless it is blank."""
+    for line, record in records:
+        yield (
+            line,
+            {name: text if name == code and text.strip() else text.strip() for name, text in record.items()},
+        )
+
+
+def _spellings(pairs: set[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Spaces around a code may be the source's or a typist's, so it also counts without, if no line has it so."""
+    written = {code for code, _ in pairs}
+    return pairs | {(code.strip(), target) for code, target in pairs if code.strip() not in written}
 
 
 def _concept_id(text: str, path: str, line: int, column: str) -> int:
@@ -68,15 +100,16 @@ class Usagi:
 
     def pairs(self, kind: str, statuses: Collection[str]) -> set[tuple[str, str]]:
         rows = self.usable(statuses)
-        return {(row.code, str(row.concept)) for row in rows if row.type == kind and row.concept}
+        pairs = _spellings({(row.code, str(row.concept)) for row in rows if row.type == kind})
+        return {(code, concept) for code, concept in pairs if concept != "0"}
 
 
 @lru_cache(maxsize=256)
 def read_usagi(path: str, content: bytes) -> Usagi:
     """A saved file, an export for review, or a source_to_concept_map."""
-    sheet = read_sheet(io.BytesIO(content), path, layout=Layout(short_rows=True, backslash_escapes=True))
-    code = next((name for name in ("sourcecode", "source_code") if name in sheet.header), None)
-    concept = next((name for name in _CONCEPT_COLUMNS if name in sheet.header), None)
+    header, records = _read(path, content, _USAGI)
+    code = next((name for name in ("sourcecode", "source_code") if name in header), None)
+    concept = next((name for name in _CONCEPT_COLUMNS if name in header), None)
     if code is None or concept is None:
         message = (
             "this is not a Usagi file, which has the columns sourceCode and conceptId or targetConceptId, "
@@ -85,7 +118,7 @@ def read_usagi(path: str, content: bytes) -> Usagi:
         raise Refused(Problem(message, path, 1))
     rows = [
         UsagiRow(
-            record[code],
+            as_in_source(record[code]),
             _concept_id(record[concept], path, line, concept),
             mapping_type(record.get("mappingtype", "")),
             "INVALID"
@@ -93,7 +126,7 @@ def read_usagi(path: str, content: bytes) -> Usagi:
             else record.get("mappingstatus", APPROVED).upper(),
             record.get("source_vocabulary_id", ""),
         )
-        for line, record in _records(sheet)
+        for line, record in _trimmed(records, code)
     ]
     return Usagi(path, tuple(rows))
 
@@ -105,15 +138,15 @@ class CsvMap:
     rows: tuple[dict[str, str], ...]
 
     def pairs(self, source: str, target: str) -> set[tuple[str, str]]:
-        return {(row[source], row[target]) for row in self.rows if row[source]}
+        return _spellings({(row[source], row[target].strip()) for row in self.rows if row[source].strip()})
 
 
 @lru_cache(maxsize=256)
 def read_csv_map(path: str, content: bytes) -> CsvMap:
-    sheet = read_sheet(io.BytesIO(content), path)
-    if len(sheet.header) < 2:
+    header, records = _read(path, content)
+    if len(header) < 2:
         raise Refused(Problem("a CSV map needs a header and at least two columns", path, 1))
-    return CsvMap(path, tuple(sheet.header), tuple(record for _, record in _records(sheet)))
+    return CsvMap(path, tuple(header), tuple(record for _, record in records))
 
 
 class LocalConcept(NamedTuple):
@@ -129,15 +162,15 @@ class LocalConcept(NamedTuple):
 
 @lru_cache(maxsize=16)
 def read_local_concepts(path: str, content: bytes) -> tuple[LocalConcept, ...]:
-    sheet = read_sheet(io.BytesIO(content), path)
+    header, records = _read(path, content)
     required = LocalConcept._fields[:5]
-    for name in sheet.header:
+    for name in header:
         if name not in LocalConcept._fields:
             hint = did_you_mean(name, LocalConcept._fields)
             raise Refused(Problem(f'unknown column "{name}".{hint}', path, 1))
     concepts: list[LocalConcept] = []
     seen: dict[object, int] = {}
-    for line, record in _records(sheet):
+    for line, record in _trimmed(records):
         if empty := [name for name in required if not record.get(name)]:
             raise Refused(Problem(f"{empty[0]} is required", path, line))
         id = _concept_id(record["concept_id"], path, line, "concept_id")

@@ -40,6 +40,11 @@ def as_usagi_csv(codes: Iterable[UnmappedCode]) -> bytes:
     return text.getvalue().encode()
 
 
+def as_in_source(code: str) -> str:
+    """A code such as +ve comes back from Usagi with the mark that kept a spreadsheet from running it."""
+    return code[1:] if _inert(code[1:]) == code else code
+
+
 def _inert(text: str) -> str:
     """A spreadsheet would run a formula. A code such as -9 or ++ is none, and must come back unchanged."""
     is_formula = re.match(r"\s*[=+\-@]", text) and not re.fullmatch(r"[+\-]+[0-9.]*", text)

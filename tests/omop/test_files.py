@@ -11,10 +11,11 @@ from nightrounds.demo.omop_design import Drawn, draw
 from shared.definitions.folder import File
 from shared.definitions.privacy import holds_patient_values
 from shared.omop.inspection import design_alone, inspect_file, inspect_step
-from shared.omop.lookups import read_local_concepts, read_usagi
+from shared.omop.lookups import read_csv_map, read_local_concepts, read_usagi
 from shared.omop.riah import MAX_UNZIPPED_BYTES, read_riah
 from shared.omop.scaffold import scaffold
 from shared.omop.spec import VERSIONS, clinical_tables, vocabulary_tables
+from shared.omop.unmapped import UnmappedCode, as_usagi_csv
 from shared.problems import Refused
 from tests.harness import needs_public_files
 from tests.omop.public import DATA, DESIGN, records
@@ -150,10 +151,30 @@ def test_each_kind_of_usagi_file_gives_its_approved_targets(content):
     assert read_usagi("u.csv", content).pairs("MAPS_TO", ["APPROVED"]) == {("007", "5")}
 
 
+def test_a_code_that_was_downloaded_as_unmapped_matches_when_it_comes_back():
+    codes = ["+ve", "-9", "'s", "F", "F ", " M"]
+    listed = [UnmappedCode(code=code, description=None, frequency=1, lookup="", fields="") for code in codes]
+    header, *lines = as_usagi_csv(listed).decode().splitlines()
+    saved = "\n".join([f"{header},conceptId", *(f"{line},{id}" for id, line in enumerate(lines, 1))])
+
+    assert read_usagi("u.csv", saved.encode()).pairs("MAPS_TO", ["APPROVED"]) == {
+        *zip(codes, "123456", strict=True),
+        ("M", "6"),
+    }
+
+
+def test_a_csv_map_may_have_stray_spaces_and_the_code_total():
+    pairs = read_csv_map("m.csv", b"part,id\nfree , 1\nTotal,2\n").pairs("part", "id")
+
+    assert pairs == {("free ", "1"), ("free", "1"), ("Total", "2")}
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
         (b"code,concept\na,1\n", "not a Usagi file"),
+        (b"sourceCode,conceptId\ncaf\xe9,1\n", "u.csv:2: this line is not UTF-8. Save the file as UTF-8$"),
+        (b'sourceCode,conceptId\n"a,1\n', "u.csv:2: a quote opened on this line never closes$"),
         (b"sourceCode,conceptId\na,1\nb,4.5E+07\n", "u.csv:3: conceptid must be a whole number"),
         (b"sourceCode,conceptId,mappingStatus\na,1,UNCHECKED\n", "no usable row.*UNCHECKED.*usagi_statuses"),
         (
