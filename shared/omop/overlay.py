@@ -7,7 +7,7 @@ from shared.omop.arrows import Arrow, Lookups, NeedsRule, Place, Rule, StepMappi
 from shared.omop.prose import rules_in
 from shared.omop.riah import Design, TableArrow, source_name
 from shared.omop.rules import BadRule, Call, Expression, Function, parse_rule
-from shared.omop.spec import EVENTS, STEM, VERSIONS, CdmTable, target_tables
+from shared.omop.spec import EVENT_KEYS, EVENTS, STEM, VERSIONS, CdmTable, target_tables
 from shared.omop.step_file import TODO, StepFile, TableEntry
 from shared.problems import Problem, Refused, did_you_mean
 from shared.sql.quoting import ident
@@ -139,16 +139,10 @@ class _Overlay:
             filters += filter(
                 None, [self._written(entry.where, f"{label}, where", *keys, "where", is_filter=True)]
             )
-        fields = {}
-        drawn_fields = [each.target for each in drawn.fields] if drawn else []
-        for name in dict.fromkeys([*table.fields, *drawn_fields, *entry.fields]):
-            try:
-                if rule := self._field(table, name, drawn, entry, keys):
-                    fields[name] = rule
-                elif name in table.fields and table.fields[name].required and self._is_known:
-                    raise _Unsettled("it is required, and has no value")
-            except _Unsettled as reason:
-                self._needs.append(self._need(drawn, entry, name, str(reason)))
+        fields, needs = self._fields(table, drawn, entry, keys)
+        if constants and drawn and not (drawn.fields or entry.fields or fields):
+            return constants  # the arrow was drawn only to carry them
+        self._needs += needs
         self._check_routing(entry, keys)
         description = entry.code_description and self._written(
             entry.code_description, label, *keys, "code_description"
@@ -165,6 +159,27 @@ class _Overlay:
             description or None,
         )
         return [arrow, *constants]
+
+    def _fields(
+        self, table: CdmTable, drawn: TableArrow | None, entry: TableEntry, keys: tuple[str | int, ...]
+    ) -> tuple[dict[str, Rule], list[NeedsRule]]:
+        fields: dict[str, Rule] = {}
+        needs = []
+        named = [*(each.target for each in (drawn.fields if drawn else ())), *entry.fields]
+        required = {name for name, each in table.fields.items() if each.required and self._is_known}
+        if table.name == STEM and set(EVENT_KEYS) & {*named, *self._step.defaults}:
+            required.discard("id")
+        for name in dict.fromkeys([*table.fields, *named]):
+            if name in EVENT_KEYS and "id" in fields and name not in named:
+                continue  # a default for one table's key gives way to the stem table's `id`
+            try:
+                if rule := self._field(table, name, drawn, entry, keys):
+                    fields[name] = rule
+                elif name in required:
+                    raise _Unsettled("it is required, and has no value")
+            except _Unsettled as reason:
+                needs.append(self._need(drawn, entry, name, str(reason)))
+        return fields, needs
 
     def _domains(self, entry: TableEntry) -> tuple[str, ...] | None:
         """Those that the entry lists, less any whose arrow out of the stem table is turned off."""

@@ -98,6 +98,15 @@ class Call:
                 return (self.arguments[1], *self.arguments[4:])
         return self.arguments[1:]
 
+    @property
+    def naming(self) -> dict[int, "Expression"]:
+        """The other arguments, by position. One may be spelled like a value, as a file's column often is."""
+        return {
+            position: argument
+            for position, argument in enumerate(self.arguments)
+            if all(argument is not value for value in self.values)
+        }
+
 
 Part = str | Call | TableName | AsOf | Schema
 
@@ -240,7 +249,7 @@ class _Parser:
                 if (
                     token.is_name
                     and after not in ("(", ".")
-                    and before != "::"
+                    and before not in ("::", "as")
                     and token.bare not in _KEYWORDS
                 ):
                     names.add(token.value)
@@ -268,9 +277,8 @@ class _Parser:
             labels = [piece[0].value for piece in pieces[1:]]
             pieces[1:] = [piece[2:] for piece in pieces[1:]]
         call = Call(function, tuple(map(self.expression, pieces)), tuple(labels))
-        for position, argument in enumerate(call.arguments):
-            is_name = all(argument is not value for value in call.values)
-            if is_name and not re.fullmatch(r"""@?([\w./-]+|'[^']+'|"[^"]+")""", argument.text):
+        for position, argument in call.naming.items():
+            if not re.fullmatch(r"""@?([\w./-]+|'[^']+'|"[^"]+")""", argument.text):
                 raise BadRule(
                     f"argument {position + 1} of {function}({signature}) is a name, not an expression"
                 )

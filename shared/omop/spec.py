@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -74,6 +74,7 @@ EVENTS = {
     "observation": Event("Observation", "observation", "observation_date"),
     "specimen": Event("Specimen", "specimen", "specimen_date"),
 }
+EVENT_KEYS = tuple(f"{table}_id" for table in EVENTS)
 
 
 @cache
@@ -115,8 +116,8 @@ def vocabulary_tables(version: str) -> dict[str, CdmTable]:
     return {table.name: table for table in _tables(version) if table.is_vocabulary}
 
 
-def stem_names(table: CdmTable) -> dict[str, str]:
-    """The stem table's name for each field of an event table."""
+def stem_names(table: CdmTable, given: Collection[str] = ()) -> dict[str, str]:
+    """The stem table's name for each field of an event table. Its key is `id`, unless its own name is `given`."""
     event = EVENTS[table.name]
     neutral = {
         table.key or "": "id",
@@ -129,7 +130,7 @@ def stem_names(table: CdmTable) -> dict[str, str]:
             for name in ("concept_id", "source_value", "source_concept_id", "type_concept_id")
         },
     }
-    return {name: neutral.get(name, name) for name in table.fields}
+    return {name: name if name in given else neutral.get(name, name) for name in table.fields}
 
 
 @cache
@@ -140,4 +141,5 @@ def target_tables(version: str) -> Mapping[str, CdmTable]:
     for table in (tables[name] for name in EVENTS):
         for own, name in stem_names(table).items():
             stem.setdefault(name, replace(table.fields[own], name=name))
+    stem |= {name: Field(name, "bigint") for name in EVENT_KEYS}
     return tables | {STEM: CdmTable(STEM, stem)}

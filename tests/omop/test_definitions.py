@@ -177,6 +177,13 @@ def test_prose_is_never_run_as_a_copy():
     assert set(mapping.arrows[0].fields) == {"provider_name", "year_of_birth"}
 
 
+def test_an_arrow_may_be_drawn_only_to_carry_a_constant_row():
+    design = draw("5.4", [Drawn("a", "care_site", [], "InsertRecord(care_site, care_site_id => 1)")])
+    mapping = load({"x/mapping.json.gz": design}).tasks["omop/x"].settings.plan.mapping
+
+    assert ([each.source for each in mapping.arrows], mapping.needs_rule) == ([None], ())
+
+
 def test_step_yml_overlays_the_first_arrow_and_adds_further_ones():
     off = dict.fromkeys(["dea", "gender_concept_id", "specialty_source_value", "desk_number"])
     text = step(
@@ -219,6 +226,10 @@ def test_step_yml_overlays_the_first_arrow_and_adds_further_ones():
 )
 def test_rules_are_told_from_prose(text, rules):
     assert rules_in(text) == rules
+
+
+def test_a_cast_does_not_hide_which_column_a_code_comes_from():
+    assert parse_rule("cast(code as text)").names == parse_rule("code::text").names == {"code"}
 
 
 def test_only_real_calls_are_ours():

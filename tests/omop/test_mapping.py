@@ -1,4 +1,4 @@
-"""Every rule, on one run. Each step has a source and a type concept of its own, which tells its rows apart."""
+"""What each rule gives, from one run of the steps in every_rule.py."""
 
 import csv
 import io
@@ -6,7 +6,6 @@ from datetime import date, datetime
 
 import pytest
 
-from nightrounds.demo.omop_design import Drawn, draw
 from shared.omop.reports import QualityReport
 from tests.harness import Project, client_with
 from tests.omop.clinic import (
@@ -21,201 +20,7 @@ from tests.omop.clinic import (
     set_up,
     verdicts,
 )
-
-LOCAL = 2_000_000_001
-
-
-def step(kind, body):
-    """`kind` is the type concept of its rows."""
-    return f"""
-        reject_tolerance: 100%
-        defaults:
-          person_id: GetCDMTableId(@person, patient)
-          id: StoreSequence(event)
-          condition_occurrence_id: StoreSequence(event)
-          observation_id: StoreSequence(event)
-          measurement_id: StoreSequence(event)
-          drug_exposure_id: StoreSequence(event)
-          type_concept_id: {kind}
-          condition_type_concept_id: {kind}
-          observation_type_concept_id: {kind}
-          measurement_type_concept_id: {kind}
-          drug_type_concept_id: {kind}
-          start_date: 2020-01-01
-          condition_start_date: 2020-01-01
-          observation_date: 2020-01-01
-          measurement_date: 2020-01-01{body}"""
-
-
-SOURCES = {
-    "problems": "patient,code\na,dm\na,NA\na,smoker\na,glucose\nb,both\nb,split\nb,zzz\nc,old\nc,\nc,positive\n",
-    "dirty": """
-        patient,day,amount,keep
-        a,2020-03-01T02:30:00Z,30.0,1
-        a,20200302, ,1
-        a,2020-02-30,1,1
-        a,01/02/2020,1,1
-        a,,1,1
-        nobody,2020-03-03,1,1
-        ,2020-03-03,1,1
-        b,2020-03-04,1.5,1
-        b,SECRET,x,0
-        b,2020-03-05,1,maybe
-    """,
-    "labs": """
-        patient,test,result,unit,note
-        a,007,pos,%,Sugar
-        a,7,neg,cups,=cmd()
-        b,7,,,=cmd()
-        b,dm,?,,
-        c,flagged,,,
-    """,
-    "mixed": "patient,code\na,dm\na,smoker\na,glucose\na,positive\na,zzz\nb,tablet\nb,split\nc,frail\nc,sugar\n",
-    "wide": "patient,dx,test\na,zzz,yyy\nb,dm,\n",
-    "stays": """
-        id,patient,start,stop
-        v2,a,2020-02-01,2020-02-03
-        v1,a,2020-01-01,2020-01-01
-        v3,b,1960-01-05,1960-01-02
-        test,b,2020-01-01,2020-01-01
-    """,
-}
-STEPS = {
-    "concepts.csv": f"""
-        concept_id,concept_name,domain_id,vocabulary_id,concept_code,maps_to
-        {LOCAL},Frail,Observation,Ours,frail,
-        {LOCAL + 1},Sugar,Condition,Ours,sugar,{DIABETES}
-    """,
-    "domains/step.yml": step(
-        1,
-        """
-        tables:
-          - from: problems
-            to: condition_occurrence
-            fields:
-              condition_concept_id: VocabMap('SNOMED', code)
-              condition_source_concept_id: SourceConcept('SNOMED', code)
-              condition_source_value: code
-    """,
-    ),
-    "rival/step.yml": step(
-        1,
-        """
-        order: 1
-        tables:
-          - from: problems
-            to: observation
-            fields:
-              observation_concept_id: VocabMap('SNOMED', trim(code))
-              observation_source_value: code
-    """,
-    ),
-    "dirty/step.yml": step(
-        2,
-        """
-        tables:
-          - from: dirty
-            to: drug_exposure
-            where: keep::int = 1
-            fields:
-              drug_concept_id: 0
-              drug_exposure_start_date: day
-              drug_exposure_start_datetime: day
-              drug_exposure_end_date: dirty.day::date + util.week()
-              days_supply: amount
-    """,
-    ),
-    "lookups/usagi/tests.csv": f"""
-        sourceCode,mappingStatus,conceptId,mappingType
-        007,APPROVED,{GLUCOSE},MAPS_TO
-        007,APPROVED,{GLUCOSE},EVENT
-        007,APPROVED,8554,MAPS_TO_UNIT
-        flagged,FLAGGED,{GLUCOSE},MAPS_TO
-        dm,APPROVED,{GLUCOSE}
-    """,
-    "lookups/csvmaps/results.csv": f"Result,Concept\npos,{POSITIVE}\npos,{POSITIVE}\nneg,\n",
-    "lookups/step.yml": step(
-        3,
-        """
-        tables:
-          - from: labs
-            to: measurement
-            code_description: note
-            fields:
-              measurement_concept_id: coalesce(nullif(UsagiMap('tests.csv', test), 0), VocabMap('SNOMED', test))
-              unit_concept_id: UsagiMap(tests, case when unit is not null then test end, MAPS_TO_UNIT)
-              value_as_concept_id: CSVMap('results.csv', result, result, concept, -1)
-              measurement_source_concept_id: SourceConcept('SNOMED', 'both')
-              measurement_source_value: test
-              value_source_value: (select max(code) from ehr.problems p where p.patient = labs.patient) || :as_of
-    """,
-    ),
-    "stem/step.yml": step(
-        4,
-        """
-        tables:
-          - from: mixed
-            to: stem_table
-            fields:
-              concept_id: VocabMap(case when patient = 'c' then 'Ours' else 'SNOMED' end, code)
-              source_value: code
-          - from: mixed
-            to: stem_table
-            domains: [Drug, Measurement]
-            default_table: condition_occurrence
-            where: patient <> 'c' and code not in ('split', 'positive', 'dm')
-            fields:
-              concept_id: VocabMap('SNOMED', code)
-              source_value: code
-              type_concept_id: 5
-              end_date: 2020-01-09
-    """,
-    ),
-    "unpivot/step.yml": step(
-        6,
-        """
-        expected_tables: [condition_occurrence, measurement, note]
-        checks: [{table: measurement, not_null: [measurement_source_value]}]
-        tables:
-          - from: wide
-            to: condition_occurrence
-            fields: {condition_concept_id: "VocabMap('SNOMED', dx)", condition_source_value: dx}
-          - from: wide
-            to: measurement
-            where: test is not null
-            fields: {measurement_concept_id: "VocabMap('SNOMED', test)", measurement_source_value: test}
-        insert:
-          - InsertRecord(location, location_id => StoreSequence(place), city => 'O''Fallon, IL')
-    """,
-    ),
-    "drawn/mapping.json.gz": draw(
-        "5.4",
-        [
-            Drawn(
-                "Stays.csv",
-                "visit_occurrence",
-                [
-                    ("\ufeffID", "visit_source_value", ""),
-                    (
-                        "id",
-                        "visit_occurrence_id",
-                        "Stable.\nStoreIndexMap(visit,\n  StoreSequence(visit), patient, id)\nSee the wiki.",
-                    ),
-                    ("patient", "person_id", "GetCDMTableId(@person, patient)"),
-                    ("start", "visit_start_date", ""),
-                    ("stop", "visit_end_date", ""),
-                ],
-                "Only real stays.\nWhere(id like 'v%')",
-            )
-        ],
-        {
-            "visit_occurrence.visit_concept_id": "= 9201",
-            "visit_occurrence.visit_type_concept_id": "From the EHR\n= 32817",
-            "visit_occurrence.provider_id": "0",
-            "care_site": "InsertRecord(care_site, care_site_id => 1, care_site_name => 'Main')",
-        },
-    ),
-}
+from tests.omop.every_rule import LOCAL, SOURCES, STEPS
 
 
 @pytest.fixture(scope="module")
@@ -313,6 +118,12 @@ def test_lookups_use_approved_rows_keep_leading_zeros_and_never_double_a_row(cdm
     ]
 
 
+def test_two_lookups_in_one_file_each_use_their_own_columns(cdm):
+    assert cdm.rows(
+        "select unit_source_value from cdm.measurement where measurement_source_value = '007'"
+    ) == [("firstsecond",)]
+
+
 def test_a_rule_may_read_another_table_and_the_runs_date(cdm):
     assert cdm.rows(
         "select value_source_value from cdm.measurement where measurement_source_value = '007'"
@@ -340,6 +151,15 @@ def test_a_domain_outside_the_arrows_list_goes_to_its_default_table(cdm):
     assert events(cdm, "condition_occurrence", 5) == [("smoker", SMOKER), ("zzz", 0)]
     assert events(cdm, "drug_exposure", 5) == [("tablet", TABLET)]
     assert events(cdm, "measurement", 5) == [("glucose", GLUCOSE)]
+
+
+def test_the_stem_table_takes_a_tables_key_by_name_and_rounds_nothing(cdm):
+    assert cdm.rows("select quantity from cdm.device_exposure") == [(2,)]
+    assert cdm.rows("select quantity from cdm.drug_exposure where drug_type_concept_id = 7") == [(1.5,)]
+    assert report(cdm.ran, "own_keys").arrows[0].reasons == {
+        "quantity will not cast": 1,
+        "observation_id is missing": 1,
+    }
 
 
 def test_arrows_that_unpivot_each_keep_their_unmapped_rows(cdm):
@@ -376,7 +196,7 @@ def test_a_design_runs_by_itself_and_visits_are_chained(cdm):
 def test_steps_that_share_a_sequence_never_collide(cdm):
     tables = ("condition_occurrence", "observation", "measurement", "drug_exposure")
     ids = cdm.rows(" union all ".join(f"select {table}_id from cdm.{table}" for table in tables))
-    assert len(set(ids)) == len(ids) == 34
+    assert len(set(ids)) == len(ids) == 35
 
 
 def test_an_observation_period_runs_from_the_first_event_to_the_last(cdm):

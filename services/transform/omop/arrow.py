@@ -167,9 +167,8 @@ class _Run:
                 target_tables(self._workspace.step.omop.version)[name],
                 self._workspace.pieces.scratch(),
             )
-            names = {
-                own: neutral for own, neutral in stem_names(table).items() if neutral in self._arrow.fields
-            }
+            given = self._arrow.fields
+            names = {own: neutral for own, neutral in stem_names(table, given).items() if neutral in given}
             columns = ", ".join(
                 f"{ident(neutral)}::{table.fields[own].type} as {ident(own)}"
                 for own, neutral in names.items()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import cast
 
-from services.transform.omop.pieces import Pieces, noted, union
+from services.transform.omop.pieces import Pieces, attempt, blaming, noted, union
 from shared.omop.arrows import Rule
 from shared.omop.identity import SCRATCH_IDS_FROM, UNMAPPED_IDS_FROM, writes_index_maps
 from shared.runs.outcome import TaskFailed
@@ -22,7 +22,7 @@ class Stored:
     sequence: str | None
     """None where the rule gives the id itself."""
     remembered: str
-    """A copy of the index map as it stood before this arrow."""
+    """A copy of the index map as it stood before this arrow: all of it, or what `recall` asked for."""
     start: int
     """New keys are numbered from above this."""
 
@@ -51,10 +51,8 @@ class Ids:
     async def open(self, rule: Rule, map: str, sequence: str | None) -> Stored:
         build, copy = self._build, self._pieces.scratch()
         await build.execute(f"create unlogged table {copy} (key text, id bigint)")
-        await build.execute(
-            f"insert into {copy} select * from nightrounds.read_index_map($1, $2)", self._secret, map
-        )
-        await build.execute(f"analyze {copy}")
+        if build.job.request.is_full_build:
+            await self._copy(map, copy)
         if self._writes:
             highest = f"select greatest(nightrounds.last_id($1, $2), max(id), 0) from {copy}"
             start = (await build.fetch(highest, self._secret, sequence))[0][0]
@@ -63,6 +61,24 @@ class Ids:
                 self.positions.get(each, SCRATCH_IDS_FROM) for each in _scratch_counters(map, sequence)
             )
         return Stored(rule, map, sequence, copy, start)
+
+    async def recall(self, stored: Stored, keys: str) -> None:
+        """A build of a few patients copies only the keys that the query `keys` gives, and not millions."""
+        build, wanted = self._build, self._pieces.scratch()
+        if build.job.request.is_full_build:
+            return
+        with blaming(stored.rule.place):
+            found = await attempt(build, f"create unlogged table {wanted} (key) as {keys}")
+        await build.execute(f"truncate {stored.remembered}")
+        await self._copy(stored.map, stored.remembered, None if found is None else wanted)
+
+    async def _copy(self, map: str, into: str, keys: str | None = None) -> None:
+        """`keys` is a table. No rule may run in this statement, which holds the secret."""
+        only = f", array(select key from {keys})" if keys else ""
+        await self._build.execute(
+            f"insert into {into} select * from nightrounds.read_index_map($1, $2{only})", self._secret, map
+        )
+        await self._build.execute(f"analyze {into}")
 
     async def record(self, stored: Stored, pairs: str) -> None:
         """`pairs` is a query of the keys and ids of the rows that an arrow wrote."""

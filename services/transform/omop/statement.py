@@ -1,5 +1,6 @@
 """One arrow as one query: the source's rows with their CDM values, their ids, and the fault of each that has one."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from services.transform.omop.ids import Stored
@@ -9,7 +10,7 @@ from services.transform.omop.workspace import Workspace
 from shared.omop.arrows import Arrow, Rule
 from shared.omop.ordering import needs_persons
 from shared.omop.rules import Call, Expression, Function
-from shared.omop.spec import EVENTS, STEM, Field, stem_names, target_tables
+from shared.omop.spec import EVENTS, STEM, CdmTable, Field, stem_names, target_tables
 from shared.sql.quoting import ident, literal
 
 
@@ -119,13 +120,17 @@ class _Compiler:
                 select *, coalesce(_failed, {_first(self._faults)}) as _fault
                 from (
                     select {", ".join(f"{sql} as {ident(name)}" for name, sql in self._values.items())}
-                    from {scope.sql}
-                    where {" and ".join(f"({each})" for each in self._conditions) or "true"}
+                    {self._rows_read()}
                     offset 0
                 ) as mapped
             ) as judged
         """
         return statement
+
+    def _rows_read(self) -> str:
+        return (
+            f"from {self._scope.sql} where {' and '.join(f'({each})' for each in self._conditions) or 'true'}"
+        )
 
     def _order(self) -> str:
         """By the rows' own values, so that the ids do not depend on the order in which the source gave them."""
@@ -197,6 +202,7 @@ class _Compiler:
             f"_key{number}", await self._scope.key(parts, context)
         )
         self._faults.append((f"{key} is null", literal(f"the key of {name} is missing")))
+        await self._workspace.ids.recall(stored, f"select {self._values[key]} {self._rows_read()}")
         known = (
             self._scope.join(stored.remembered, [self._values[key]], {"key": "text", "id": "bigint"}) + "_id"
         )
@@ -243,13 +249,20 @@ class _Compiler:
             cases.append(("_domain is not null", "'observation'"))
         table = f"coalesce({_first(cases)}, {literal(arrow.default_table or 'observation')})"
         for name in EVENTS:
-            for own, neutral in stem_names(self._tables[name]).items():
-                if self._tables[name].fields[own].required and not self._table.fields[neutral].required:
-                    absent = f"{ident(neutral)} is null" if neutral in arrow.fields else "true"
-                    self._faults.append(
-                        (f"{absent} and {table} = {literal(name)}", literal(f"{own} is missing"))
-                    )
+            for fault, reason in self._misfits(self._tables[name]):
+                self._faults.append((f"{fault} and {table} = {literal(name)}", literal(reason)))
         return table
+
+    def _misfits(self, table: CdmTable) -> Iterator[tuple[str, str]]:
+        """Where an event table asks more of a row than the stem table does."""
+        for own, neutral in stem_names(table, self._arrow.fields).items():
+            wanted, held, column = table.fields[own], self._table.fields[neutral], ident(neutral)
+            if wanted.required and neutral not in self._arrow.fields:
+                yield "true", f"{own} is missing"
+            elif wanted.required and not held.required and neutral in self._values:
+                yield f"{column} is null", f"{own} is missing"
+            if (wanted.type, held.type) == ("integer", "numeric") and neutral in self._values:
+                yield f"({column} <> trunc({column}) or abs({column}) >= {2**31})", f"{own} will not cast"
 
     async def _leave_to_rivals(self, domain: str) -> None:
         mapped_there, unmapped_there = ["false"], ["false"]

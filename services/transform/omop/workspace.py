@@ -52,7 +52,7 @@ class Workspace:
     async def file_table(self, step: str, call: Call) -> str:
         """A Usagi file or a CSV map, as rows of a code, a target, its domain, and whether the code has several."""
         lookups = self.step.plan.lookups[step]
-        names = [each.text for each in call.arguments if each not in call.values]
+        names = [each.text for each in call.naming.values()]
         if (key := (step, call.function, *names)) not in self._files:
             pairs = sorted(lookups.pairs(call))
             targets = Counter(code for code, _ in pairs)

@@ -19,6 +19,12 @@ language sql stable security definer set search_path = pg_catalog, pg_temp as $$
     select key, id from nightrounds.index_maps where map = of_map;
 $$;
 
+create function nightrounds.read_index_map(secret text, of_map text, keys text[]) returns table (key text, id bigint)
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+    select nightrounds.require_secret(secret);
+    select key, id from nightrounds.index_maps where map collate "C" = of_map and key collate "C" = any(keys);
+$$;
+
 create function nightrounds.last_id(secret text, of_sequence text) returns bigint
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
     select nightrounds.require_secret(secret);
