@@ -55,6 +55,14 @@ class Engine:
         return await blocking(define, self._connection.interrupt)
 
     async def write(self, query: str, file: Path, options: str = _PARQUET) -> int:
+        """In the query's order. Unless that is asked for, threads can interleave their rows."""
+        return await self._copy(query, file, f"{options}, preserve_order true")
+
+    async def dump(self, query: str, file: Path) -> int:
+        """The quickest Parquet, in any order, for a file that stays on this machine."""
+        return await self._copy(query, file, f"{_PARQUET}, compression uncompressed, preserve_order false")
+
+    async def _copy(self, query: str, file: Path, options: str) -> int:
         return await self.number(f"copy ({query}) to {literal_path(file)} ({options}, use_tmp_file false)")
 
 
