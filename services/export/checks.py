@@ -100,9 +100,10 @@ def _account_checks(record: Record, extracted: Extracted, built: Built) -> Itera
         if form.merge:
             fault = {f"form rows match nothing in {form.merge.into}, and are left out": account.unmatched}
             yield _verdict(form.name, "merge_matched", f"{account.kept:,} rows merged", fault, "warning")
-        if record.study.dates and not record.extract.tables[form.table].date_column:
-            fault = {"its table has no date_column, so the study's dates do not limit it": account.given}
-            yield _verdict(form.name, "within_dates", "it has no rows", fault, "warning")
+        table = record.extract.tables[form.table]
+        if account.outside_dates and not table.date_column:
+            why = f"its table has no date_column, so rows were left out by {form.dated_by(table)}"
+            yield _verdict(form.name, "within_dates", "", {why: account.outside_dates}, "warning")
 
 
 class _SheetChecks:
@@ -225,7 +226,7 @@ class _SheetChecks:
     async def _no_leaks(self) -> Check:
         faults, dates = {}, self._disguise.hides_dates
         for column in self._sheet.columns:
-            if column.type in (Type.TEXT, Type.INTEGER) and not column.computed:
+            if column.type in (Type.TEXT, Type.INTEGER, Type.NUMBER) and not column.computed:
                 with_dates, with_ids = await count_leaks(self._engine, self._table, column, dates=dates)
                 faults[
                     f"{column.name} holds dates, which would leave unshifted; make it a date or leave it out"

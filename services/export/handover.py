@@ -35,6 +35,7 @@ class Column(Frozen):
     required: bool = False
     computed: bool = False
     """Made by the export, and so no value of the source."""
+    from_form: bool = False
 
 
 class Sheet(Frozen):

@@ -30,7 +30,8 @@ _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _DICOM_UID = r"\b[12](?:\.\d+){6,}|\b2\.25\.\d{12,}"
 _WORD = r"[\pL\pN]+"
 _NUMBER = r"[+-]?\d+(\.\d+)?"
-_FOLDED = "case when length({0}) >= 8 then lower({0}) else {0} end"
+_LONG = 8
+_FOLDED = f"case when length({{0}}) >= {_LONG} then lower({{0}}) else {{0}} end"
 
 
 async def learn_ids(engine: Engine, relation: str) -> None:
@@ -42,28 +43,35 @@ async def learn_ids(engine: Engine, relation: str) -> None:
     )
 
 
+def _as_text(column: Column) -> str:
+    """12.0 is the id 12."""
+    text = f"sheet.{ident(column.name)}::varchar"
+    return rf"regexp_replace({text}, '\.0$', '')" if column.type is Type.NUMBER else text
+
+
 def _is_coded(column: Column) -> bool:
     return column.name.endswith("code") or column.name == "code_system"
 
 
 async def count_leaks(engine: Engine, table: str, column: Column, *, dates: bool) -> tuple[int, int]:
     """How many rows hold a date, and how many a source id. Each distinct value is looked at once."""
+    name = ident(column.name)
     await engine.rows(
-        f"create or replace table seen as select {ident(column.name)}::varchar as text, count(*) as times"
-        f" from {table} where {ident(column.name)} is not null group by 1"
+        f"create or replace table seen as select {_as_text(column)} as text, times"
+        f" from (select {name}, count(*) as times from {table} where {name} is not null group by 1) sheet"
     )
     with_dates = await _count_dates(engine, column) if dates else 0
     return with_dates, await _count_named_ids(engine, column) or await _count_own_ids(engine, table, column)
 
 
 async def _count_dates(engine: Engine, column: Column) -> int:
-    if column.type is Type.INTEGER:
+    if column.type is not Type.TEXT:
         # 20240131 is a date only among others of its kind.
         shaped = f"regexp_full_match(text, '{_LOOSE_DATES[1]}')"
         return await engine.number(f"select sum(times) * bool_and({shaped})::int from seen") * (
             not _is_coded(column)
         )
-    is_typed = not _is_coded(column) and column.name != "description"
+    is_typed = not _is_coded(column) and (column.from_form or column.name != "description")
     pattern = rf"(?i)(^|\D)({'|'.join(_PLAIN_DATES + _LOOSE_DATES * is_typed)})(\D|$)"
     fraction = r"[+-]?\d*\.\d+"
     return await engine.number(
@@ -78,7 +86,13 @@ async def _count_named_ids(engine: Engine, column: Column) -> int:
         return 0
     shaped = f"regexp_matches(text, '{_UUID}|{_DICOM_UID}')"
     if _is_coded(column):
-        return await engine.number(f"select sum(times) from seen where regexp_matches(text, '{_UUID}')")
+        # A short or numeric code can equal an id by chance.
+        return await engine.number(f"""
+            select sum(times) from seen where regexp_matches(text, '{_UUID}') or text in (
+                select text from seen semi join telling_ids on id = lower(text)
+                where length(text) >= {_LONG} and not regexp_full_match(text, '{_NUMBER}')
+            )
+        """)
     worded = f"not regexp_full_match(text, '{_NUMBER}')" if column.name == "value" else "true"
     tokens = f"[text] || regexp_extract_all(text, '{_WORD}') || regexp_extract_all(text, '{_WORD}(?:[-_.]{_WORD})+')"
     return await engine.number(f"""
@@ -98,6 +112,6 @@ async def _count_own_ids(engine: Engine, table: str, column: Column) -> int:
         return 0
     own = await engine.number(
         f"select count(*) from {table} sheet semi join ids"
-        f" on ids.person_id = sheet.person_id and ids.id = sheet.{ident(column.name)}::varchar"
+        f" on ids.person_id = sheet.person_id and ids.id = {_as_text(column)}"
     )
     return own if own * 2 > filled else 0

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from services.export.engine import Engine, parquet
 from services.export.handover import Column, Sheet
+from services.export.privacy import tells_age
 from services.export.waiting import blocking
 from shared.definitions.studies import Dates, Format, Privacy
 from shared.exports.tables import Type
@@ -97,7 +98,9 @@ def write_dictionary(sheets: Sequence[Sheet], privacy: Privacy, file: Path) -> N
 def _treatment(column: Column, privacy: Privacy) -> str:
     if column.type is Type.ID and privacy is not Privacy.IDENTIFIED:
         return "pseudonym"
-    return "shifted" if column.type.is_temporal and privacy is Privacy.DEIDENTIFIED else ""
+    if privacy is not Privacy.DEIDENTIFIED:
+        return ""
+    return "shifted" if column.type.is_temporal else "capped" if tells_age(column) else ""
 
 
 def write_json(document: object, file: Path) -> None:

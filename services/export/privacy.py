@@ -11,8 +11,12 @@ from shared.exports.tables import Type
 
 OLDEST = 90
 LONGEST_SHIFT = 365
-_AGE = re.compile(r"(?!.*(day|week|month|hour|gest))(.*[_ ])?age([_ ].*)?")
-_BIRTH_YEAR = re.compile(r"birth_?year|year_?of_?birth|yob")
+_AGE = re.compile(r"(?!(.*_)?gest)(.*_)?age(_.*|at.*|(in)?y(ea)?rs)?")
+_IN_A_YEAR = {"month": 12, "mo": 12, "week": 52.18, "wk": 52.18, "day": 365.25, "hour": 8766, "hr": 8766}
+_UNIT = re.compile(r"(?:^|_)({0})s(?:_|$)|age_(?:in_)?({0})$".format("|".join(_IN_A_YEAR)))
+# 95, 95 years, 095Y and 95-99, and not 95 days.
+_AGE_IN_TEXT = r"(?i)^\s*(\d+(\.\d*)?)\s*([-+y]|$)"
+_BIRTH_YEAR = re.compile(r"(.*_)?(birth_?y(ea)?r|year_?of_?birth|yob)")
 # Shifting 9999-12-31 would tell everyone the patient's offset.
 _PLACEHOLDERS_FROM = "date '2200-01-01'"
 
@@ -20,7 +24,8 @@ APPLIED = {
     Privacy.DEIDENTIFIED: (
         "Patient, visit and imaging ids are keyed pseudonyms, stable within this study and no other.",
         f"All dates of a patient are moved back by one secret number of days, from 1 to {LONGEST_SHIFT}.",
-        f"Ages above {OLDEST - 1} are {OLDEST}: no date lies more than {OLDEST} years before the death or the export.",
+        f"Ages above {OLDEST - 1} are capped: no date lies more than {OLDEST} years before the death, or before"
+        " the end of the export's year.",
         "Text was searched for dates and source ids, and not for names or addresses.",
     ),
     Privacy.LIMITED: (
@@ -30,6 +35,16 @@ APPLIED = {
     ),
     Privacy.IDENTIFIED: ("Ids, dates and ages are those of the source.",),
 }
+
+
+def tells_age(column: Column) -> bool:
+    """Going by its name."""
+    is_named = _AGE.fullmatch(_words(column)) or _BIRTH_YEAR.fullmatch(_words(column))
+    return bool(is_named) and column.type in (Type.INTEGER, Type.NUMBER, Type.TEXT)
+
+
+def _words(column: Column) -> str:
+    return re.sub(r"[\W_]+", "_", column.name).strip("_")
 
 
 @dataclass(frozen=True)
@@ -58,28 +73,26 @@ class Disguise:
         return f"(-1 - ('0x' || left({self._hmac('shift', patient)}, 12))::bigint % {LONGEST_SHIFT})::integer"
 
     def earliest(self, death: str, shift: str) -> str:
-        """The birth date of someone aged 90. `as_of` is not shifted here: it is known, and would betray the shift."""
-        as_of = f"date '{self.as_of}'"
-        return f"(least({death} + {shift}, {as_of}) - interval {OLDEST} years)::date"
+        """The birth date of someone who is 90 at death or at the year's end, so it is the same all year."""
+        year_end = f"date '{self.as_of.year}-12-31'"  # shifted, a known day would betray the shift
+        return f"(least({death} + {shift}, {year_end}) - interval {OLDEST} years)::date"
 
     def value(self, column: Column, value: str, shift: str, earliest: str) -> str:
         if not self.hides_dates:
             return value
         if column.type.is_temporal:
             moved = f"{value} + {shift if column.type is Type.DATE else f'to_days({shift})'}"
-            return (
-                f"case when {value} >= {_PLACEHOLDERS_FROM} then {value}"
-                f" when {moved} < {earliest} then {earliest} else {moved} end"
-            )
-        if column.type not in (Type.INTEGER, Type.NUMBER, Type.TEXT):
+            return f"case when {value} < {_PLACEHOLDERS_FROM} then greatest({moved}, {earliest}) else {value} end"
+        if not tells_age(column):
             return value
-        number = f"try_cast({value} as double)"
-        if _AGE.fullmatch(column.name):
-            return f"case when {number} >= {OLDEST} then '{OLDEST}' else {value} end"
-        if _BIRTH_YEAR.fullmatch(column.name):
-            year = f"year({earliest})" + "::varchar" * (column.type is Type.TEXT)
+        is_text = column.type is Type.TEXT
+        number = f"try_cast(regexp_extract({value}, '{_AGE_IN_TEXT}', 1) as double)" if is_text else value
+        if _BIRTH_YEAR.fullmatch(_words(column)):
+            year = f"year({earliest})" + "::varchar" * is_text
             return f"case when {number} < year({earliest}) then {year} else {value} end"
-        return value
+        unit = _UNIT.search(_words(column))
+        oldest = int(OLDEST * _IN_A_YEAR[unit[1] or unit[2]]) if unit else OLDEST
+        return f"case when {number} >= {oldest} then '{oldest}' else {value} end"
 
     def _hmac(self, purpose: str, text: str) -> str:
         """HMAC-SHA-256 in hex, which DuckDB has no function for, under a key of that purpose's own."""

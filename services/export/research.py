@@ -11,6 +11,7 @@ from services.export.job import ExportJob
 from services.export.staging import Staging
 from shared.definitions.extracts import SourceTable, view_name
 from shared.definitions.studies import Form
+from shared.exports.queries import tables_read
 from shared.exports.tables import CONTRACTS
 from shared.problems import Problem, did_you_mean
 from shared.runs.outcome import TaskFailed
@@ -44,24 +45,33 @@ async def run_queries(job: ExportJob, staging: Staging, extracted: Extracted) ->
         for view, staged in views.items():
             with explaining(f"Reading the extract of {view}"):
                 await engine.rows(f"create view {ident(view)} as from {scan(staged, inputs[view])}")
-                read[staged.path] = await engine.number(f"select count(*) from {ident(view)}")
         for name, file in files.items():
-            model = ident(f"model.{name}") if name in extracted.models else None
+            model = f"model.{name}" if name in extracted.models else None
             what = f"the model {study.models[name]}" if model else f"the {name} query"
             path = job.record.path if model or name in forms else job.record.extract_path
             if form := forms.get(name):
-                what, source = f"the form {name}", model or ident(view_name(form.table))
-                query = await _form_query(engine, form, extract.tables[form.table], source, path)
+                what, source = f"the form {name}", model or view_name(form.table)
+                query = await _form_query(engine, form, extract.tables[form.table], ident(source), path)
+                scanned = {source}
             else:
+                sql = f"from {ident(model)}" if model else extract.research.queries[name]
+                scanned = {model} if model else set(tables_read(sql))
                 with explaining(what, path, has_read_rows=False):
-                    sql = f"from {model}" if model else extract.research.queries[name]
                     columns = await engine.define(f"answer.{name}", sql)
                 if mistake := contract_mistake(name, columns):
                     raise TaskFailed(Reason.CONTRACT, Problem(f"{what} {mistake}", path))
                 lowered = ", ".join(f"{ident(column)} as {ident(column.lower())}" for column in columns)
                 query = f"select {lowered} from {ident(f'answer.{name}')}"
             with explaining(what, path):
-                await engine.write(query, file)
+                rows = await engine.dump(query, file)
+            # A query that gives back as many rows as its one table was extracted with has counted them.
+            read |= {
+                each.path: rows for view, each in views.items() if (scanned, rows) == ({view}, each.rows)
+            }
+        for view, staged in views.items():
+            if staged.path not in read:
+                with explaining(f"Reading the extract of {view}"):
+                    read[staged.path] = await engine.number(f"select count(*) from {ident(view)}")
     return Answers(files, read)
 
 
@@ -82,7 +92,7 @@ async def _form_query(engine: Engine, form: Form, table: SourceTable, source: st
     found = {name.lower() for name in await engine.columns(source)}
     chosen = {"person_id": table.patient_key, "visit_id": table.visit_key}
     chosen |= {name.lower(): chosen.get(name.lower()) or name for name in form.columns}
-    chosen |= {FORM_DATE: table.date_column}
+    chosen |= {FORM_DATE: form.dated_by(table)}
     for name in filter(None, chosen.values()):
         if name.lower() not in found:
             message = (

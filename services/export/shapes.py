@@ -30,7 +30,7 @@ def _person(source: Source, disguise: Disguise) -> Shape:
     sheet = Sheet(name="person", source="person", columns=source.columns, key=("person_id",))
     if not disguise.hides_dates or "birth_date" not in sheet.names:
         return Shape(sheet, f"from {source.view}")
-    meaning = f"True for someone aged {OLDEST} or more, whose birth_date is set to make them {OLDEST}."
+    meaning = f"True where birth_date was raised, so that it shows no age above {OLDEST}."
     flag = Column(name="age_capped", type=Type.BOOLEAN, description=meaning, computed=True)
     return Shape(
         sheet.changed(columns=(*source.columns, flag)),
@@ -45,7 +45,9 @@ def _mentions(source: Source) -> Shape:
     kept = [column for column in source.columns if column is not when]
     same = [column.name for column in kept if column.name != "description"]
     # Without a visit, nothing says that two dates are one occasion. Each measurement is its own.
-    occasion = '"date"' if source.name == "measurement" else 'case when visit_id is null then "date" end'
+    occasion, first, last = 'case when visit_id is null then "date" end', 'min("date")', 'max("date")'
+    if source.name == "measurement":
+        occasion = first = last = '"date"'
     values = [
         f"min({ident(each.name)}) as {ident(each.name)}" if each.name not in same else ident(each.name)
         for each in kept
@@ -59,7 +61,7 @@ def _mentions(source: Source) -> Shape:
     key = (*same[:2], "first_date", *same[2:])
     return Shape(
         Sheet(name=source.name, source=source.name, columns=columns, key=key, weight="mention_count"),
-        f'select {", ".join(values)}, count(*) as mention_count, min("date") as first_date, max("date") as last_date'
+        f"select {', '.join(values)}, count(*) as mention_count, {first} as first_date, {last} as last_date"
         f" from {source.view} group by {idents(same)}, {occasion}",
     )
 

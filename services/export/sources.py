@@ -71,11 +71,13 @@ async def describe(engine: Engine, name: str, file: Path, form: Form | None) -> 
             kind = Type.ID
         elif each == "code" and form is None:
             kind = Type.TEXT
-        elif each in ("date", "birth_date", "death_date", FORM_DATE) and each not in declared:
-            needs_time = name in ("measurement", "imaging")
+        elif each in ("date", "end_date", "birth_date", "death_date", FORM_DATE) and each not in declared:
+            needs_time = name in ("measurement", "imaging") or each == FORM_DATE
             kind = kind if kind.is_temporal else Type.TIMESTAMPTZ if needs_time else Type.DATE
         meaning = f"From the form {name}." if each in declared else _MEANINGS.get(each, "From the source.")
-        return Column(name=each, type=kind, description=meaning, required=each in required)
+        return Column(
+            name=each, type=kind, description=meaning, required=each in required, from_form=each in declared
+        )
 
     has_visits = "visit_id" in given or (form is None and name != "person")
     names = dict.fromkeys(["person_id", *["visit_id"] * has_visits, *given])

@@ -56,6 +56,8 @@ class SourceTable(Definition):
     """The column that a form of this table delivers as `visit_id`."""
     date_column: Identifier | None = None
     """The column by which a study's `dates` limit a form of this table."""
+    undated: bool = False
+    """True for a table whose rows belong to no day, such as genotypes. A study's `dates` do not limit it."""
     exclude: Identifiers = ()
     """Columns that never leave the replica."""
     as_text: Identifiers = ()
@@ -65,6 +67,8 @@ class SourceTable(Definition):
     def _says_whose_rows(self) -> Self:
         if self.reference == (self.patient_key is not None):
             raise ValueError("give a patient_key, or else `reference: true` for a table about no patient")
+        if self.undated and self.date_column:
+            raise ValueError("give a date_column or `undated: true`, and not both")
         return self
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from shared.definitions.documents import Definition, Location, problem_in
-from shared.definitions.extracts import ColumnType, Extract
+from shared.definitions.extracts import ColumnType, Extract, SourceTable
 from shared.definitions.folder import YAML, File, Files, Folder, is_ignored
 from shared.definitions.values import ConnectionName, Identifier, Identifiers
 from shared.exports.tables import CONTRACTS, IMAGING_SHEETS
@@ -123,6 +123,13 @@ class Form(Definition):
             raise ValueError("`latest` must be one of the form's columns")
         return self
 
+    def dated_by(self, table: SourceTable) -> str | None:
+        """The column that a study's `dates` apply to: its table's, or else the only date that it lists."""
+        if table.date_column or table.undated:
+            return table.date_column
+        dated = [name for name, kind in self.columns.items() if kind.is_temporal]
+        return dated[0] if len(dated) == 1 else None
+
 
 class Study(Definition):
     description: str = ""
@@ -156,17 +163,24 @@ class Study(Definition):
         for index, form in enumerate(self.forms):
             if form.name in _RESERVED or form.name in names[:index]:
                 yield f'the name "{form.name}" is taken', ("forms", index, "name")
-            for message, key in _form_mistakes(form, extract, targets):
+            for message, key in _form_mistakes(form, extract, targets, self.dates):
                 yield message, ("forms", index, key)
 
 
-def _form_mistakes(form: Form, extract: Extract, targets: list[str]) -> Iterator[tuple[str, str]]:
+def _form_mistakes(
+    form: Form, extract: Extract, targets: list[str], dates: Dates | None
+) -> Iterator[tuple[str, str]]:
     table = extract.tables.get(form.table)
     if table is None:
         yield f'the extract has no table "{form.table}".{did_you_mean(form.table, extract.tables)}', "table"
         return
     if table.reference:
         yield f"a form's table needs a patient_key, and {form.table} has none", "table"
+    if dates and not (form.dated_by(table) or table.undated):
+        remedy = (
+            f"In the extract, give {form.table} a date_column, or `undated: true` to deliver all its rows."
+        )
+        yield f"nothing says which date of this form the study's `dates` apply to. {remedy}", "table"
     if form.merge:
         if form.merge.into not in targets:
             yield f'this study has no table "{form.merge.into}". It has {", ".join(targets)}.', "merge"

@@ -4,8 +4,12 @@ import io
 import json
 from datetime import UTC, date, datetime
 
+import pyarrow.csv
 import pyarrow.parquet
 
+from services.export.engine import open_engine
+from services.export.handover import Column, Sheet
+from services.export.package import write_table
 from tests.exports.studies import ANN, APPENDED, BOB, CAROL, MERGED, Package
 from tests.harness import Database
 
@@ -76,6 +80,18 @@ def test_the_same_data_gives_the_same_files_in_a_new_place_and_a_second_study_ne
     assert other.export.counts.extracted == {"patients": 1, "conditions": 3}
 
 
+async def test_a_table_of_several_row_groups_keeps_its_order(tmp_path):
+    staged, file, numbers = tmp_path / "staged.parquet", tmp_path / "long.csv", list(range(250_000))
+    pyarrow.parquet.write_table(pyarrow.table({"n": list(map(str, numbers))}), staged, row_group_size=50_000)
+    sheet = Sheet(name="long", source="long", columns=(Column(name="n", type="text"),))
+
+    async with open_engine(tmp_path, 512, "UTC") as engine:
+        await write_table(engine, sheet, staged, file)
+
+    in_order = pyarrow.csv.read_csv(file)["n"].to_pylist() == numbers
+    assert in_order
+
+
 def test_mentions_collapse_within_a_visit_and_nothing_else_is_lost(studies):
     studies.ehr.execute(f"""
         create table results (visit text, code text, value text, dose int, taken timestamptz);
@@ -120,16 +136,36 @@ def test_the_dates_are_inclusive_and_local_and_what_they_leave_out_is_counted(st
             ('{BOB}', null, 'before railway time', '1', '1880-01-01 00:00Z', 'MR', 'Head');
         insert into smoking_form values ('{BOB}', 'former', '2018-01-01')
     """)
-    studies.extract({"smoking_form": {"patient_key": "patient", "date_column": "taken_on"}})
+    studies.extract(
+        {
+            "imaging": {"patient_key": "patient", "date_column": "at"},
+            "patients": {"patient_key": "id", "undated": True},
+        }
+    )
+    forms = [
+        APPENDED,
+        {"name": "scans", "table": "imaging", "append": True, "columns": {"kind": "text"}},
+        {"name": "births", "table": "patients", "append": True, "columns": {"birthdate": "date"}},
+    ]
 
     package = studies.delivered(
-        privacy="identified", imaging=True, forms=[APPENDED], dates={"from": "2020-01-10", "to": "2020-01-12"}
+        privacy="identified", imaging=True, forms=forms, dates={"from": "2020-01-10", "to": "2020-01-12"}
     )
 
     assert package.values("condition", "first_date last_date") == [("2020-01-10", "2020-01-12")]
     assert package.values("imaging_study", "study_id") == [("late",), ("study-1",)]
     outside = {name: each.outside_dates for name, each in package.export.counts.accounts.items()}
-    assert outside == {"person": 0, "condition": 2, "imaging": 2, "smoking_history": 1}
+    assert outside == {
+        "person": 0,
+        "condition": 2,
+        "imaging": 2,
+        "smoking_history": 1,
+        "scans": 2,
+        "births": 0,
+    }
+    assert package.export.tasks[3].warnings == (
+        "smoking_history: its table has no date_column, so rows were left out by taken_on (1 row)",
+    )
 
 
 def test_a_merge_counts_unmatched_rows_and_never_multiplies_or_overwrites(studies):

@@ -2,7 +2,7 @@
 
 import hmac
 import json
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 
 import duckdb
 import pytest
@@ -71,7 +71,7 @@ def test_no_column_tells_an_age_above_ninety_or_the_shift(studies):
 
     people = {row["gender"]: row for row in package.rows("person")}
     born = date.fromisoformat(people["old"]["birth_date"])
-    assert abs(package.export.as_of - born - timedelta(days=90 * 365.25)) < timedelta(days=2)
+    assert born == date(package.export.as_of.year - 90, 12, 31)
     assert people["older"]["birth_date"] == str(born)
     assert {name for name, row in people.items() if row["age_capped"] == "true"} == {
         "old",
@@ -90,6 +90,29 @@ def test_no_column_tells_an_age_above_ninety_or_the_shift(studies):
     assert package.values("intake", " ".join(columns)) == [
         (str(born), "90", "280", str(born.year), "9999-12-31")
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "type", "given", "left"),
+    [
+        ("age_today", "integer", "104", "90"),
+        ("ageatvisit", "number", "90.5::double", "90.0"),
+        ("age (years)", "integer", "104", "90"),
+        ("age", "text", "'104 years'", "90"),
+        ("age", "text", "'104 days'", "104 days"),
+        ("age_in_days", "integer", "38000", "32872"),
+        ("age_mos", "integer", "104", "104"),
+        ("gestational_age", "integer", "280", "280"),
+        ("dosage", "integer", "500", "500"),
+        ("patient_birth_year", "text", "'1920'", "1935"),
+    ],
+)
+def test_an_age_is_capped_in_its_own_unit(name, type, given, left):
+    disguise = Disguise(Privacy.DEIDENTIFIED, b"k" * 32, date(2025, 1, 1))
+
+    value = disguise.value(Column(name=name, type=type), given, "-1", disguise.earliest("null::date", "-1"))
+
+    assert duckdb.sql(f"select ({value})::varchar").fetchall() == [(left,)]
 
 
 def test_a_pseudonym_is_an_hmac_and_shifts_fill_their_range():
@@ -133,12 +156,12 @@ async def leaks(tmp_path):
         ids = "('P', 'ann-7001'), ('Q', 'bob-7002'), ('R', 'p1'), ('S', '4400123'), ('P', '1'), ('Q', '2')"
         await learn_ids(engine, f"(values {ids}) t (person_id, id)")
 
-        async def count(values, name="note", type="text", people="QPRS"):
+        async def count(values, name="note", type="text", people="QPRS", **more):
             rows = ", ".join(
                 f"('{person}', '{value}')" for person, value in zip(people, values, strict=False)
             )
             await engine.rows(f"create or replace table form as from (values {rows}) t (person_id, {name})")
-            return await count_leaks(engine, "form", Column(name=name, type=type), dates=True)
+            return await count_leaks(engine, "form", Column(name=name, type=type, **more), dates=True)
 
         yield count
 
@@ -157,6 +180,10 @@ async def test_a_number_is_an_id_or_a_date_only_where_chance_does_not_explain_it
     assert await leaks(["20101001", "4400123"], name="code") == (0, 0)
     assert await leaks(["4400123"], name="value") == (0, 0)
     assert await leaks(["Ortho 10/10/10"], name="description") == (0, 0)
+    assert await leaks(["quit 10/10/10"], name="description", from_form=True) == (1, 0)
+    assert await leaks(["E11", "I10", "ann-7001"], name="barcode") == (0, 1)
+    assert await leaks([1.0, 2.0], type="number", people="PQ") == (0, 2)
+    assert await leaks([20200110.0], type="number") == (1, 0)
 
 
 @needs_public_files

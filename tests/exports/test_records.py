@@ -42,6 +42,11 @@ def record(study={}, extract={}):
         ({"forms": [APPENDED | {"columns": {"=cmd": "text"}}]}, {}, "must begin with a letter or a digit"),
         ({"forms": [MERGED | {"merge": {"into": "drug"}}]}, {}, 'this study has no table "drug"'),
         ({"forms": [MERGED | {"merge": {"into": "person", "key": "status"}}]}, {}, "must include person_id"),
+        (
+            {"dates": {"to": "2020-01-01"}, "forms": [APPENDED | {"columns": {"status": "text"}}]},
+            {},
+            "give smoking_form a date_column, or `undated: true`",
+        ),
         ({"models": {"person": "people"}}, {}, "has no `dbt`"),
         ({"models": {"persons": "people"}}, DBT, 'Did you mean "person"?'),
         ({"imaging": True}, {"research": {"person": RESEARCH["person"]}}, "has no imaging query"),
