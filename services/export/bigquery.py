@@ -93,7 +93,13 @@ def _read(
             for page in pages.to_arrow_iterable():
                 if stop.is_set():
                     break
-                kept = page.filter(pyarrow.compute.is_in(page[key].cast(pyarrow.string()), members))
+                kept = page.filter(pyarrow.compute.is_in(_as_ids(page[key]), members))
                 writer.write_batch(kept.cast(schema))
                 rows += kept.num_rows
     return rows
+
+
+def _as_ids(keys: "pyarrow.Array") -> "pyarrow.Array":
+    """As text, the NUMERIC 12 would be 12.000000000."""
+    whole = keys.cast(pyarrow.decimal256(76, 0)) if pyarrow.types.is_decimal(keys.type) else keys
+    return whole.cast(pyarrow.string())

@@ -39,7 +39,8 @@ async def run_queries(job: ExportJob, staging: Staging, extracted: Extracted) ->
     views = {view_name(table): staged for table, staged in extracted.tables.items()}
     views |= {f"model.{name}": staged for name, staged in extracted.models.items()}
     inputs = {view: await staging.fetch(staged.path) for view, staged in views.items()}
-    reachable, read = [*inputs.values(), *files.values()], {}
+    reachable = [*inputs.values(), *files.values()]
+    read: dict[str, int] = {}
     zone = job.pipeline.settings.timezone
     async with open_engine(job.scratch / "queries", job.megabytes, zone, reachable) as engine:
         for view, staged in views.items():

@@ -37,6 +37,7 @@ _TYPES = {
     "timestamp with time zone": "TIMESTAMPTZ",
 }
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -128,6 +129,8 @@ def _in_cohort(column: str, kind: str, cohort: Sequence[str]) -> str:
             "bigint",
             [id for id in cohort if _INTEGER.fullmatch(id) and -(2**63) <= int(id) < 2**63],
         )
+    elif kind.partition("(")[0] == "numeric":  # as text, 12.00 would not be 12
+        kind, cohort = "numeric", [id for id in cohort if _DECIMAL.fullmatch(id)]
     elif kind == "uuid":
         cohort = [id for id in cohort if _UUID.fullmatch(id)]
     else:

@@ -255,7 +255,7 @@ def test_values_arrive_as_they_were_and_formulas_stay_text(studies):
 def test_numeric_keys_match_and_a_listed_id_that_the_source_lacks_is_a_warning(studies):
     studies.ehr.execute("""
         create table people as select n as id, 'F' as gender from unnest(array[1, 2, 3, 9223372036854775807]) n;
-        create table problems as select n::numeric(18) as patient, 40 + n::numeric as visit, 250 as code,
+        create table problems as select n::numeric(18, 2) as patient, 40 + n::numeric as visit, 250 as code,
             date '2020-01-01' as day from generate_series(1, 3) n
     """)
     studies.extract(
