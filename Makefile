@@ -1,6 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests spend much of their time waiting, so three at once suit even two cores. Each has servers of its own.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 TOOLS := $(patsubst tools/%.txt,.venv/%/installed,$(wildcard tools/*.txt))
+
+# The tests start hundreds of Python processes, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow chaos bench lint format
 
@@ -8,10 +13,10 @@ demo: .venv/installed
 	$(BIN)/nightrounds demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: .venv/installed-dev $(TOOLS)
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos

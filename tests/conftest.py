@@ -8,7 +8,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from nightrounds.stack import ANALYST, CONTROL_STORE, OWNER, Stack, private_environment
+from shared.servers.daemons import free_port
+from shared.servers.postgres import temporary_postgres
 from tests.containers import ContainerStack
+from tests.exports.studies import Studies, start_standby
 from tests.harness import Database, Project
 
 settings.register_profile(
@@ -129,3 +132,25 @@ def own_stack(servers, tmp_path):
     yield stack
     stack.postgres = own_postgres
     stack.destroy()
+
+
+@pytest.fixture(scope="session")
+def primary():
+    """A small server for exports to read, since a standby copies a whole one."""
+    with temporary_postgres() as server:
+        server.ensure_role("reader", "replication")
+        server.ensure_database("ehr", "reader")
+        yield server
+
+
+@pytest.fixture(scope="session")
+def standing_port(primary, tmp_path_factory):
+    port = free_port()
+    standby = start_standby(primary, tmp_path_factory.mktemp("standing"), port=port)
+    yield port
+    standby.destroy()
+
+
+@pytest.fixture
+def studies(stack, primary, standing_port, tmp_path):
+    return Studies(stack, tmp_path, primary, standing_port)

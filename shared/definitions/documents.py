@@ -23,7 +23,7 @@ class Definition(Frozen):
 D = TypeVar("D", bound=Definition)
 
 
-class _Loader(yaml.CSafeLoader):
+class Yaml12(yaml.CSafeLoader):
     """Reads `no`, `on`, `007` and `1:30` as text, as YAML 1.2 does. They are names and codes here."""
 
     def construct_yaml_bool(self, node: Any) -> Any:
@@ -34,8 +34,8 @@ class _Loader(yaml.CSafeLoader):
         return int(node.value) if digits.isdecimal() and str(int(digits)) == digits else node.value
 
 
-_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_yaml_bool)
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
+Yaml12.add_constructor("tag:yaml.org,2002:bool", Yaml12.construct_yaml_bool)
+Yaml12.add_constructor("tag:yaml.org,2002:int", Yaml12.construct_yaml_int)
 
 
 def decode(path: str, content: bytes) -> str:
@@ -56,9 +56,9 @@ def read_document(model: type[D], path: str, text: str) -> D:
         raise Refused(Problem(f"YAML may be at most {MAX_YAML_BYTES:,} bytes", path))
     try:
         _check_shape(path, text)
-        root = yaml.compose(text, _Loader)
+        root = yaml.compose(text, Yaml12)
         _check_keys(path, root)
-        data = _Loader("").construct_document(root) if root else None
+        data = Yaml12("").construct_document(root) if root else None
     except yaml.MarkedYAMLError as error:
         raise Refused(_at(f"this is not valid YAML: {error.problem}", path, error.problem_mark)) from None
     except (yaml.YAMLError, ValueError) as error:
@@ -71,7 +71,7 @@ def read_document(model: type[D], path: str, text: str) -> D:
 
 def problem_in(message: str, path: str, text: str, *location: str | int) -> Problem:
     """A problem at a key of a document that `read_document` accepted."""
-    return _at(message, path, _follow(yaml.compose(text, _Loader), location)[0])
+    return _at(message, path, _follow(yaml.compose(text, Yaml12), location)[0])
 
 
 def _at(message: str, path: str, mark: Any) -> Problem:
@@ -83,7 +83,7 @@ def _check_shape(path: str, text: str) -> None:
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     values = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, Yaml12):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))
             sizes[event.anchor] = MAX_YAML_VALUES  # an alias inside its own anchor never ends

@@ -8,12 +8,13 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
+from shared.definitions.documents import Yaml12
 from shared.definitions.schemas import KINDS, json_schema
 from tests.harness import REPOSITORY, command
 
 
 def errors(kind, text):
-    as_json = json.loads(json.dumps(yaml.safe_load(text), default=str))
+    as_json = json.loads(json.dumps(yaml.load(text, Yaml12), default=str))
     return [error.message for error in Draft202012Validator(json_schema(kind)).iter_errors(as_json)]
 
 

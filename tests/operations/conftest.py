@@ -1,6 +1,5 @@
 import pytest
 
-from tests.exports.conftest import primary, standing_port  # noqa: F401
 from tests.operations.deployed import Deployed
 
 
