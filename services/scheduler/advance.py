@@ -3,9 +3,10 @@
 import asyncio
 from collections import defaultdict
 from datetime import timedelta
+from operator import countOf
 
 import structlog
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 from services.scheduler.decide import Cancellation, States, conclude, decide
 from services.scheduler.start import start_run
@@ -24,6 +25,8 @@ from shared.worker.deployment import Deployment
 log = structlog.get_logger()
 _STATES = {state.value: state for state in TaskState}
 _LONGEST_BACK_OFF = 60
+_PAUSE_PER_WAITING_TASK, _LONGEST_PAUSE = 0.004, 0.25
+_STATES_IN_ORDER = text("select string_agg(state, ' ' order by position) from tasks where run = :run")
 _QUEUE = Move(TaskState.QUEUED, Reason.READY)
 
 
@@ -54,7 +57,9 @@ class Advancer:
         try:
             while id in self._due:
                 self._due.discard(id)
-                await self._advance(id)
+                waiting = await self._advance(id)
+                # While tasks wait for a worker, queueing more gains nothing, so endings may gather.
+                await asyncio.sleep(min(waiting * _PAUSE_PER_WAITING_TASK, _LONGEST_PAUSE))
         except NotFound:
             pass  # an old message about a run that has been pruned
         except Exception as error:
@@ -65,7 +70,8 @@ class Advancer:
         finally:
             del self._advancing[id]
 
-    async def _advance(self, id: int) -> None:
+    async def _advance(self, id: int) -> int:
+        """Gives the number of its tasks that were waiting for a worker."""
         store = self._deployment.store
         if id not in self._plans:
             run = await get_run(store, id)
@@ -74,19 +80,20 @@ class Advancer:
                 if run.state not in OPEN_RUN_STATES:
                     await self.nudge_open_runs()
             if run.state is not RunState.RUNNING:
-                return
+                return 0
             stored = await store.execute(select(runs.c.plan).where(runs.c.id == id))
             self._plans[id] = Plan.model_validate(stored.scalar_one())
         plan = self._plans[id]
         async with store.transaction() as transaction:
             run = await get_run(transaction, id, lock=True)
-            ended = run.state is not RunState.RUNNING or await self._step(transaction, run, plan)
+            states = await _read_states(transaction, run, plan)
+            ended = run.state is not RunState.RUNNING or await self._step(transaction, run, plan, states)
         if ended:
             await self.nudge_open_runs()
+        return countOf(states.values(), TaskState.QUEUED)
 
-    async def _step(self, transaction: Transaction, run: Run, plan: Plan) -> bool:
+    async def _step(self, transaction: Transaction, run: Run, plan: Plan, states: States) -> bool:
         """Says whether the run has ended."""
-        states = await _read_states(transaction, run, plan)
         if TaskState.INTERRUPTED in states.values():
             await self._retry(transaction, run)
             states = await _read_states(transaction, run, plan)
@@ -127,8 +134,7 @@ class Advancer:
 
 
 async def _read_states(transaction: Transaction, run: Run, plan: Plan) -> States:
-    in_order = func.string_agg(tasks.c.state, " ").aggregate_order_by(tasks.c.position)
-    states: str = (await transaction.execute(select(in_order).where(tasks.c.run == run.id))).scalar_one()
+    states: str = (await transaction.execute(_STATES_IN_ORDER, {"run": run.id})).scalar_one()
     return {task.id: _STATES[state] for task, state in zip(plan.tasks, states.split(), strict=True)}
 
 

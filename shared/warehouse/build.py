@@ -25,7 +25,14 @@ from shared.warehouse.database import APPLICATION, Warehouse
 from shared.warehouse.errors import sql_failure, while_preparing, while_running
 from shared.warehouse.evidence import ROWS_KEPT, keep_evidence
 
-_LOCKED_TABLES = "select * from nightrounds.tables_read()"
+_SEAL_REFUSALS: dict[str | None, tuple[Reason, str]] = {
+    "NR001": (Reason.CONTRACT, "the result must stand alone, but it depends on {}"),
+    "NR002": (
+        Reason.HIDDEN_DEPENDENCY,
+        "this read the published {} through a view or a function, and not the table that this run gives. "
+        "Name the table in the SQL itself, or in a function in functions/.",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -206,30 +213,22 @@ class Build:
     async def _seal(self, outcome: Outcome) -> None:
         job = self.job
         given = (*job.inputs.values(), *self.tables.values(), *self._earlier)
-        known = {(table.name, table.physical_schema) for table in given}
-        if hidden := sorted(
-            {row["name"] for row in await self.fetch(_LOCKED_TABLES) if tuple(row) not in known}
-        ):
-            message = (
-                f"this read the published {', '.join(hidden)} through a view or a function, and not the table "
-                "that this run gives. Name the table in the SQL itself, or in a function in functions/."
-            )
-            raise TaskFailed(Reason.HIDDEN_DEPENDENCY, job.task.problem(message))
+        known = [f"{table.physical_schema}.{split_name(table.name)[1]}" for table in given]
         moves = [
             {"relation": relation, "schema": self.tables[name].physical_schema, "name": split_name(name)[1]}
             for name, relation in self._drafts.items()
         ]
         try:
             await self._connection.execute(
-                "select nightrounds.seal_build($1, $2, $3, $4, $5, $6)",
+                "select nightrounds.seal_build($1, $2, $3, $4, $5, $6, $7)",
                 *(job.warehouse.roles.secret, job.build, job.task.id, job.scratch),
-                *(moves, outcome.model_dump(mode="json")),
+                *(known, moves, outcome.model_dump(mode="json")),
             )
         except asyncpg.PostgresError as error:
-            if error.sqlstate != "NR001":
+            if error.sqlstate not in _SEAL_REFUSALS:
                 raise
-            message = f"the result must stand alone, but it depends on {while_preparing(error)}"
-            raise TaskFailed(Reason.CONTRACT, job.task.problem(message)) from None
+            reason, words = _SEAL_REFUSALS[error.sqlstate]
+            raise TaskFailed(reason, job.task.problem(words.format(while_preparing(error)))) from None
 
 
 Builder = Callable[[Build], Awaitable[Outcome]]

@@ -107,9 +107,8 @@ class _Worker:
                     ending = running.result()
                     try:
                         await self._record(assignment, ending)
-                    except (
-                        Exception
-                    ) as error:  # an ending that cannot be stored would look like a lost worker
+                    except Exception as error:
+                        # Left unrecorded, it would look like a lost worker.
                         await self._record(assignment, ending := _ending_of(error))
                 log.info("task ended", state=ending.to, reason=ending.reason)
 

@@ -102,6 +102,7 @@ def test_a_failed_population_cancels_risk_models_and_its_readers_run_on_the_last
     assert (run.state, run.published, run["care_gaps/unseen"].reason) == ("partial", True, "stale_input")
     assert clinic.rows("select table_name, run from nightrounds.status where stale order by 1") == [
         ("care_gaps.unseen", run.id),
+        ("care_gaps.unseen_history", run.id),
         ("populations.adults", first.id),
         ("populations.seniors", run.id),
         ("risk_models.age", first.id),

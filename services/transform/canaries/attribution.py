@@ -205,7 +205,9 @@ class Inquiry:
                 name = next((script.name_of(each) for each in script.reads), source)
                 before, after = self._old.table(people), self._new.table(people)
                 lens = Lens(("patient_key",), frozenset({"found"}))
-                await self._open(name, Cause.IDENTITY, {Change(Cause.IDENTITY, source)}, before, after, lens)
+                await self._open(
+                    name, Cause.IDENTITY, {Change(Cause.IDENTITY, source, change.mark)}, before, after, lens
+                )
 
 
 def _only_follows(factor: Factor) -> bool:

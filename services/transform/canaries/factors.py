@@ -58,7 +58,11 @@ async def _input_factors(worlds: Worlds, id: str, origins: Mapping[str, Origins]
             if not await same(before, worlds.data_only.get(name, after)):
                 by_origins[frozenset({_change_in(worlds, after)})].add(name)
     return {Factor("inputs", each, frozenset(names)) for each, names in by_origins.items()} | {
-        Factor("identity", frozenset({Change(Cause.IDENTITY, source)}), frozenset(names))
+        Factor(
+            "identity",
+            frozenset({Change(Cause.IDENTITY, source, worlds.reshuffles[source].mark)}),
+            frozenset(names),
+        )
         for source, names in by_identity.items()
     }
 

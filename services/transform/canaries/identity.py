@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from shared.definitions.task import digest_of
+
 
 class Link(NamedTuple):
     """A row of a subsample's table of people."""
@@ -21,6 +23,8 @@ class Reshuffle:
     """How many members were merged, split, reassigned or lost."""
     keys: frozenset[str]
     """Every key that those members had or have."""
+    mark: str
+    """Tells this reshuffle from another that happens to move the same rows."""
 
     @property
     def moved_keys(self) -> bool:
@@ -51,7 +55,13 @@ def reshuffle(before: Iterable[Link], after: Iterable[Link]) -> Reshuffle:
         else:
             kinds[person] = "reassigned"
     affected = frozenset(link.patient_key for link in links if link.person_id in kinds)
-    return Reshuffle(dict(sorted(Counter(kinds.values()).items())), affected)
+    moves = (
+        f"{person} {sorted(old.get(person, ()))} {sorted(new.get(person, ()))}" for person in sorted(kinds)
+    )
+    takers = {other for key in affected for other in holders[key]}
+    return Reshuffle(
+        dict(sorted(Counter(kinds.values()).items())), affected, digest_of(*moves, *sorted(takers))
+    )
 
 
 def describe(source: str, change: Reshuffle) -> str:

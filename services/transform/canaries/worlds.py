@@ -32,7 +32,7 @@ class Change:
     subject: str
     """A source or vocabulary table, a task, or for identity a source system."""
     mark: str | None = None
-    """Where definitions changed: from what to what. Otherwise a change is known by its effect."""
+    """Where definitions or identities changed: from what to what. Otherwise a change is known by its effect."""
 
 
 @dataclass(frozen=True)

@@ -65,15 +65,16 @@ begin
     return receipt;
 end $$;
 
--- The physical tables that this transaction has read, whatever views or functions it went through.
-create function nightrounds.tables_read() returns table (name text, schema name)
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+-- The physical tables, beyond those given, that this transaction has read through any view or function.
+create function nightrounds.hidden_reads(given text[]) returns text
+language plpgsql set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan as $$
 begin
-    return query
-    select (substr(n.nspname, 17) || '.' || c.relname) collate "default", n.nspname
-    from pg_class c join pg_namespace n on n.oid = c.relnamespace
-    where c.oid = any(array(select relation from pg_locks where pid = pg_backend_pid()))
-        and c.relkind = 'r' and n.nspname ~ '^nr_[0-9a-f]{12}_';
+    return (
+        select string_agg(substr(nspname, 17) || '.' || relname, ', ' order by nspname, relname)
+        from pg_class, lateral (select nspname from pg_namespace where oid = relnamespace offset 0) its
+        where pg_class.oid = any(array(select relation from pg_locks where pid = pg_backend_pid()))
+            and relkind = 'r' and nspname ~ '^nr_[0-9a-f]{12}_' and nspname || '.' || relname <> all(given)
+    );
 end $$;
 
 -- What would let the builder change a table, or run code as its reader, after the table is taken over.
@@ -89,6 +90,15 @@ begin
         )
     ) or exists (select from pg_attribute where attrelid = target and attacl is not null) then
         return 'a trigger, rule, policy or grant';
+    end if;
+    -- Most tables use only built-in things, and have no index. The search below is slow to plan.
+    if not exists (
+        select from pg_depend
+        where classid = 'pg_class'::regclass and objid = target and refclassid <> 'pg_namespace'::regclass
+        union all
+        select from pg_depend where refclassid = 'pg_class'::regclass and refobjid = target and deptype <> 'i'
+    ) then
+        return null;
     end if;
     return (
         with parts as (
@@ -117,7 +127,7 @@ end $$;
 
 -- Takes the tables from the builder, moves them to where they stay, and writes the receipt.
 create function nightrounds.seal_build(
-    secret text, of_build text, of_task text, scratch text, moves jsonb, outcome jsonb
+    secret text, of_build text, of_task text, scratch text, given text[], moves jsonb, outcome jsonb
 ) returns void
 language plpgsql security definer
 set search_path = pg_catalog, pg_temp set client_min_messages = warning as $$
@@ -125,8 +135,13 @@ declare
     move record;
     source regclass;
     attached text;
+    hidden text;
 begin
     perform nightrounds.require_secret(secret);
+    hidden := nightrounds.hidden_reads(given);
+    if hidden is not null then
+        raise sqlstate 'NR002' using message = hidden;
+    end if;
     -- In order of schema, so that two tasks that create the same ones cannot deadlock.
     for move in
         select * from jsonb_to_recordset(moves) as m(relation text, schema text, name text) order by schema
