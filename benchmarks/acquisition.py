@@ -34,9 +34,7 @@ def measure(project: Project, scale: float) -> Iterator[Figure]:
     script = f"create table observations ({DEFINITION}); {FILL.format(rows=rows)}"
     source = project.source_database(script, settings="tables: {observations: {}}")
     source.execute("vacuum freeze")
-    folder = project.source_files(
-        {"README": ""}, "files", f"tables: {{observations: {{columns: {COLUMNS}}}}}"
-    )
+    folder = project.source_files({"README": ""}, "files", f"tables: {{observations: {{columns: {COLUMNS}}}}}")
     file = folder / "observations.csv"
     subprocess.run([*psql, source.url, "-c", rf"\copy observations to '{file}' csv header"], check=True)
 
@@ -56,9 +54,7 @@ def measure(project: Project, scale: float) -> Iterator[Figure]:
         ours, theirs = [], []
         with peak_megabytes(Daemon("acquisition", project.stack.home / "logs").process) as peak:
             for _ in range(REPEATS):
-                source.execute(
-                    f"drop table if exists baseline; create table baseline ({DEFINITION}); checkpoint"
-                )
+                source.execute(f"drop table if exists baseline; create table baseline ({DEFINITION}); checkpoint")
                 theirs.append(seconds(baseline))
                 source.execute("checkpoint")
                 task = project.run(select=[f"acquisition/{plan}"]).succeeded()[f"acquisition/{plan}"]

@@ -37,23 +37,12 @@ class Figure:
             result, goal, holds = "", f"at most {self.at_most:g} {self.unit}", self.ours <= self.at_most
         elif self.times_faster:
             ratio = self.theirs / self.ours
-            result, goal, holds = (
-                f"{ratio:.1f}x faster",
-                f"{self.times_faster:g}x faster",
-                ratio >= self.times_faster,
-            )
+            result, goal, holds = (f"{ratio:.1f}x faster", f"{self.times_faster:g}x faster", ratio >= self.times_faster)
         else:
             ratio = self.ours / self.theirs
             result, goal, holds = f"{ratio:.2f}x", f"at most {self.at_most:g}x", ratio <= self.at_most
         theirs = "" if self.theirs is None else f"{self.baseline}: {self.theirs:.2f} {self.unit}"
-        return [
-            self.work,
-            f"{self.ours:.2f} {self.unit}",
-            theirs,
-            result,
-            goal,
-            "holds" if holds else "MISSED",
-        ]
+        return [self.work, f"{self.ours:.2f} {self.unit}", theirs, result, goal, "holds" if holds else "MISSED"]
 
 
 Measure = Callable[[Project, float], Iterable[Figure]]

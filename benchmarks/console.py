@@ -12,12 +12,7 @@ from nightrounds.stack import CONTROL_STORE, OWNER
 from tests.harness import Database, Project
 from tests.visitors import Visitor, find_chromium
 
-_STAGES = {
-    "transformers": "custom",
-    "data_elements": "rdm",
-    "populations": "populations",
-    "care_gaps": "care_gaps",
-}
+_STAGES = {"transformers": "custom", "data_elements": "rdm", "populations": "populations", "care_gaps": "care_gaps"}
 _COPY = """
     with copied as (
         insert into runs (build, pipeline, revision, request, lane, as_of, state, reason, message, published,
@@ -64,9 +59,7 @@ def measure(project: Project, scale: float) -> Iterator[Figure]:
         tab = visitor.context_in(browser).new_page()
         for work, address in pages.items():
             visitor.get(address).response.raise_for_status()
-            yield Figure(
-                f"open {work}", seconds(lambda address=address: tab.goto(address), repeats=5), at_most=1
-            )
+            yield Figure(f"open {work}", seconds(lambda address=address: tab.goto(address), repeats=5), at_most=1)
 
 
 if __name__ == "__main__":

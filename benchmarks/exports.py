@@ -55,9 +55,7 @@ def measure(project: Project, scale: float) -> Iterator[Figure]:
             whole = _export(project, "whole")
     rows = f"{sum(whole.counts.extracted.values()):,} rows"
     parts = {task.stage: (task.finished_at - task.started_at).total_seconds() for task in whole.tasks}
-    shares = ", ".join(
-        f"{stage.removeprefix('export_')} {each:.1f}" for stage, each in list(parts.items())[1:]
-    )
+    shares = ", ".join(f"{stage.removeprefix('export_')} {each:.1f}" for stage, each in list(parts.items())[1:])
     yield Figure(f"extract {rows}", parts["export_extract"], "COPY", copying, at_most=1.5)
     yield Figure(f"export {rows} ({shares})", _after_replica(whole), "COPY", copying, at_most=6)
     yield Figure(f"export {rows}", _after_replica(whole), "a tenth", _after_replica(tenth), at_most=12)
@@ -101,8 +99,7 @@ def _define(project: Project, primary: PostgresServer, schema: str) -> None:
 def _copy(primary: PostgresServer, project: Project) -> None:
     """With psql, one table after another."""
     commands = [
-        f"--command=\\copy whole.{table} to '{project.scratch / table}.csv' csv"
-        for table in ("patients", *_SHARES)
+        f"--command=\\copy whole.{table} to '{project.scratch / table}.csv' csv" for table in ("patients", *_SHARES)
     ]
     subprocess.run([primary.program("psql"), "-Xq", primary.url(), *commands], check=True)
 

@@ -96,12 +96,7 @@ def measure(project, scale):
     concepts = [Concept(900_000_001 + n, f"Test {n}", "Measurement", "LOINC", f"c{n}") for n in mapped]
     write_folder(project.scratch / "athena", athena_files([*COMMON, *concepts], "benchmark"))
     project.configure(omop={"vocabulary": project.connect(project.scratch / "athena", "athena")})
-    sizes = {
-        "events": events,
-        "visits": max(events // 10, 1),
-        "patients": max(events // 100, 1),
-        "codes": CODES,
-    }
+    sizes = {"events": events, "visits": max(events // 10, 1), "patients": max(events // 100, 1), "codes": CODES}
     source = project.source_database(SOURCE.format(**sizes))
     project.write({"omop/people/step.yml": PEOPLE, "omop/results/step.yml": RESULTS})
 

@@ -24,15 +24,11 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYT
 
 def layered(width, reference):
     """Each table has 1,000 rows, and joins two of the layer before."""
-    tables = {
-        f"t0_{n}": "select n as id, n * 2 as value from generate_series(1, 1000) n" for n in range(width)
-    }
+    tables = {f"t0_{n}": "select n as id, n * 2 as value from generate_series(1, 1000) n" for n in range(width)}
     for layer in range(1, LAYERS):
         for n in range(width):
             left, right = (reference(f"t{layer - 1}_{each % width}") for each in (n, n + 1))
-            tables[f"t{layer}_{n}"] = (
-                f"select id, a.value + b.value as value from {left} a join {right} b using (id)"
-            )
+            tables[f"t{layer}_{n}"] = f"select id, a.value + b.value as value from {left} a join {right} b using (id)"
     return tables
 
 
@@ -54,9 +50,7 @@ def tidying(project):
 
 def our_night(project, width):
     project = Project(project.stack, project.scratch)
-    return night(
-        project.write({f"transformers/{name}.sql": sql for name, sql in layered(width, str).items()})
-    )
+    return night(project.write({f"transformers/{name}.sql": sql for name, sql in layered(width, str).items()}))
 
 
 def dbt_night(project, width):
@@ -65,14 +59,9 @@ def dbt_night(project, width):
     login = {"host": url.hostname, "port": url.port, "user": url.username, "password": url.password}
     output = {"type": "postgres", "dbname": "dbt", "schema": "custom", "threads": 5, **login}
     files = {
-        "dbt_project.yml": yaml.dump(
-            {"name": "layers", "profile": "layers", "models": {"+materialized": "table"}}
-        ),
+        "dbt_project.yml": yaml.dump({"name": "layers", "profile": "layers", "models": {"+materialized": "table"}}),
         "profiles.yml": yaml.dump({"layers": {"target": "prod", "outputs": {"prod": output}}}),
-        **{
-            f"models/{name}.sql": sql
-            for name, sql in layered(width, lambda name: f"{{{{ ref('{name}') }}}}").items()
-        },
+        **{f"models/{name}.sql": sql for name, sql in layered(width, lambda name: f"{{{{ ref('{name}') }}}}").items()},
     }
     write_folder(folder, as_files(files))
     return timed([DBT, "run", "--quiet", "--profiles-dir", "."], folder, repeats=3)
@@ -90,9 +79,7 @@ def small_tables(project, scale):
     width = max(2, round(30 * scale))
     ours, count = our_night(project, width), width * LAYERS
     yield Figure(f"{count:,} small tables", ours, "dbt run", dbt_night(project, width), times_faster=8)
-    yield Figure(
-        f"{count * 10:,} small tables", our_night(project, width * 10), f"our {count:,}", ours, at_most=12
-    )
+    yield Figure(f"{count * 10:,} small tables", our_night(project, width * 10), f"our {count:,}", ours, at_most=12)
 
 
 def more_workers(project, scale):
@@ -103,16 +90,12 @@ def more_workers(project, scale):
         project.stack.serve(Daemon(name, project.stack.home / "logs"), ["transform"])
     consumers = ("list_queues", "--silent", "name", "consumers")
     eventually(lambda: "stage.transformers\t3" in project.stack.rabbitmq.control(*consumers))
-    yield Figure(
-        f"{count} one-second tasks, three workers", night(project), "one worker", alone, times_faster=2.7
-    )
+    yield Figure(f"{count} one-second tasks, three workers", night(project), "one worker", alone, times_faster=2.7)
 
 
 def start_up(project, _scale):
     ours = timed([sys.executable, "-m", "nightrounds", "--help"], project.scratch, repeats=5)
-    yield Figure(
-        "nightrounds --help", ours, "dbt --help", timed([DBT, "--help"], project.scratch, 5), at_most=0.33
-    )
+    yield Figure("nightrounds --help", ours, "dbt --help", timed([DBT, "--help"], project.scratch, 5), at_most=0.33)
 
 
 def measure(project, scale):

@@ -29,9 +29,7 @@ def main() -> None:
     except Unavailable as error:
         status = _fail([Problem(str(error))], NOT_WHOLLY)
     except OSError as error:
-        status = _fail(
-            [Problem(error.strerror or str(error), error.filename and str(error.filename))], BAD_INPUT
-        )
+        status = _fail([Problem(error.strerror or str(error), error.filename and str(error.filename))], BAD_INPUT)
     except typer.Abort:
         status = NOT_WHOLLY
     except typer.TyperException as error:

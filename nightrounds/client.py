@@ -35,14 +35,10 @@ class Client:
         try:
             return _checked(self.http.request(method, path, **options))
         except httpx.TransportError as error:
-            raise Unavailable(
-                f"The API at {self.url} did not answer ({error}). Is it up? nightrounds status"
-            ) from None
+            raise Unavailable(f"The API at {self.url} did not answer ({error}). Is it up? nightrounds status") from None
 
     def get(self, path: str, **parameters: Any) -> Any:
-        return self.send(
-            "GET", path, params={key: each for key, each in parameters.items() if each is not None}
-        ).json()
+        return self.send("GET", path, params={key: each for key, each in parameters.items() if each is not None}).json()
 
     def post(self, path: str, body: Any = None) -> Any:
         return self.send("POST", path, body).json()
@@ -63,9 +59,7 @@ class Client:
         last, heard = "0", time.monotonic()
         while time.monotonic() - heard < _RECONNECT_SECONDS:
             try:
-                with self.http.stream(
-                    "GET", f"/runs/{run}/events", headers={"Last-Event-ID": last}
-                ) as response:
+                with self.http.stream("GET", f"/runs/{run}/events", headers={"Last-Event-ID": last}) as response:
                     for line in _checked(response).iter_lines():
                         field, _, value = line.partition(": ")
                         heard = time.monotonic()
@@ -74,19 +68,14 @@ class Client:
                         elif field == "data":
                             event = json.loads(value)
                             yield event
-                            if event["type"].startswith("run.") and event["data"]["state"] not in (
-                                "queued",
-                                "running",
-                            ):
+                            if event["type"].startswith("run.") and event["data"]["state"] not in ("queued", "running"):
                                 return
                 if self.report(run).finished_at:
                     return
             except (httpx.TransportError, Unavailable):
                 pass
             time.sleep(0.5)
-        raise Unavailable(
-            f"The API at {self.url} stopped answering. Run {run} goes on: nightrounds show {run}"
-        )
+        raise Unavailable(f"The API at {self.url} stopped answering. Run {run} goes on: nightrounds show {run}")
 
 
 def pipeline_path(name: str) -> str:
@@ -98,9 +87,7 @@ def _checked(response: httpx.Response) -> httpx.Response:
         return response
     response.read()
     is_problem = response.headers.get("content-type") == "application/problem+json"
-    document: Any = (
-        response.json() if is_problem else {"detail": f"{response.status_code} {response.reason_phrase}"}
-    )
+    document: Any = response.json() if is_problem else {"detail": f"{response.status_code} {response.reason_phrase}"}
     if not response.is_client_error:
         raise Unavailable(document["detail"])
     problems = [Problem(**each) for each in document.get("problems", [])] or [Problem(document["detail"])]

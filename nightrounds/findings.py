@@ -15,9 +15,7 @@ def describe(finding: Finding) -> list[str]:
         details.append(f"Following from it: {', '.join(finding.follows)}.")
     details.append(f"Opened by run {finding.run} ({finding.target}) on {finding.opened_at:%Y-%m-%d}.")
     if finding.accepted_at:
-        details.append(
-            f"Accepted by {finding.accepted_by} on {finding.accepted_at:%Y-%m-%d}: {finding.reason}"
-        )
+        details.append(f"Accepted by {finding.accepted_by} on {finding.accepted_at:%Y-%m-%d}: {finding.reason}")
     for file in finding.files:
         details += file.diff.splitlines()
     return [finding.headline, *(f"  {line}" for line in details)]
@@ -33,10 +31,7 @@ def _lines(rows: Rows, pair: RowPair) -> list[list[str]]:
     before, after = ([_cell(row, column) for column in rows.columns] for row in (pair.before, pair.after))
     if pair.before is None or pair.after is None:
         return [["added", *after] if pair.before is None else ["removed", *before]]
-    return [
-        ["was", *before],
-        ["now", *("" if old == new else new for old, new in zip(before, after, strict=True))],
-    ]
+    return [["was", *before], ["now", *("" if old == new else new for old, new in zip(before, after, strict=True))]]
 
 
 def _cell(row: dict[str, str | None] | None, column: str) -> str:

@@ -39,9 +39,7 @@ def read_folder(root: Path) -> Files:
                 if sizes[relative] > MAX_FILE_BYTES:
                     raise Refused(Problem(f"a file may be at most {MAX_FILE_BYTES // 2**20} MB", relative))
         if len(sizes) > MAX_FILES or sum(sizes.values()) > _MAX_TOTAL_BYTES:
-            raise Refused(
-                f"A pipeline may have at most {MAX_FILES:,} files and {_MAX_TOTAL_BYTES // 2**20} MB."
-            )
+            raise Refused(f"A pipeline may have at most {MAX_FILES:,} files and {_MAX_TOTAL_BYTES // 2**20} MB.")
     return {path: (root / path).read_bytes() for path in sizes}
 
 

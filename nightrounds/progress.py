@@ -33,9 +33,7 @@ def follow(client: Client, id: int, *, quiet: bool = False) -> RunReport:
                 if event["type"] == "run.started" and console.is_terminal:
                     stages = {
                         stage: {
-                            task.id: TaskState.SUCCEEDED
-                            if task.reason is Reason.REUSED
-                            else TaskState.PENDING
+                            task.id: TaskState.SUCCEEDED if task.reason is Reason.REUSED else TaskState.PENDING
                             for task in tasks
                         }
                         for stage, tasks in _by_stage(client.report(id))
@@ -61,9 +59,7 @@ def finish(client: Client, id: int, *, wait: bool, as_json: bool) -> None:
 def summary(run: RunReport, *, every_task: bool = False) -> list[str]:
     if every_task:
         header = ["task", "state", "reason", "rows", "attempts", "seconds"]
-        rows: list[list[object]] = [
-            [t.id, t.state, t.reason, t.rows, t.attempts, _seconds([t])] for t in run.tasks
-        ]
+        rows: list[list[object]] = [[t.id, t.state, t.reason, t.rows, t.attempts, _seconds([t])] for t in run.tasks]
     else:
         header = ["stage", "tasks", "rows", "seconds"]
         rows = [
@@ -71,11 +67,7 @@ def summary(run: RunReport, *, every_task: bool = False) -> list[str]:
             for stage, tasks in _by_stage(run)
         ]
     lines = [*table(header, rows), ""] if rows else []
-    lines += [
-        f"warning: {task.id}: {warning}"
-        for task in (*run.tasks, *run.housekeeping)
-        for warning in task.warnings
-    ]
+    lines += [f"warning: {task.id}: {warning}" for task in (*run.tasks, *run.housekeeping) for warning in task.warnings]
     headline = f"Run {run.id} of {run.pipeline}, as of {run.as_of}: {run.state}"
     if run.state in OPEN_RUN_STATES:
         return [*lines, f"{headline}. To see how it goes: nightrounds show {run.id}"]

@@ -43,10 +43,7 @@ def private_environment() -> dict[str, str]:
 
 class Stack:
     def __init__(
-        self,
-        home: Path,
-        environment: Mapping[str, str] = os.environ,
-        postgres_settings: Mapping[str, str] = {},
+        self, home: Path, environment: Mapping[str, str] = os.environ, postgres_settings: Mapping[str, str] = {}
     ) -> None:
         self.home = home.resolve()
         self.environment = {**environment, "NIGHTROUNDS_HOME": str(self.home)}
@@ -119,9 +116,7 @@ class Stack:
             "ADMIN_TOKEN": token,
         }
         self._file.touch(mode=0o600)
-        self._file.write_text(
-            "".join(f"NIGHTROUNDS_{name}={json.dumps(value)}\n" for name, value in values.items())
-        )
+        self._file.write_text("".join(f"NIGHTROUNDS_{name}={json.dumps(value)}\n" for name, value in values.items()))
 
     def _start_postgres(self) -> None:
         self.postgres.start()

@@ -26,10 +26,7 @@ def check_folder(folder: Path) -> dict[str, Any]:
     async def check(url: str) -> dict[str, Any]:
         async with connect(url) as parser:
             pipeline = await validate(files, parser)
-        return {
-            "pipeline": pipeline.name,
-            "tasks": sum(not task.housekeeping for task in pipeline.tasks.values()),
-        }
+        return {"pipeline": pipeline.name, "tasks": sum(not task.housekeeping for task in pipeline.tasks.values())}
 
     with temporary_postgres() as server:
         return asyncio.run(check(server.url()))
@@ -37,11 +34,7 @@ def check_folder(folder: Path) -> dict[str, Any]:
 
 def apply_folder(client: Client, folder: Path, *, force: bool = False) -> dict[str, Any]:
     local = open_pipeline(folder)
-    return dict(
-        client.send(
-            "PUT", f"{pipeline_path(local.name)}/bundle", local.bundle, params={"force": force}
-        ).json()
-    )
+    return dict(client.send("PUT", f"{pipeline_path(local.name)}/bundle", local.bundle, params={"force": force}).json())
 
 
 def pull_folder(client: Client, name: str, folder: Path, *, force: bool = False) -> Bundle:

@@ -90,7 +90,5 @@ class Settings(BaseSettings):
         """The value of a secret setting that the caller cannot do without."""
         secret: SecretStr | None = getattr(self, name)
         if secret is None:
-            raise Refused(
-                f"NIGHTROUNDS_{name.upper()} is not set, and no local stack is up (nightrounds up)."
-            )
+            raise Refused(f"NIGHTROUNDS_{name.upper()} is not set, and no local stack is up (nightrounds up).")
         return secret.get_secret_value()

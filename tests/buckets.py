@@ -54,6 +54,4 @@ def bucket(monkeypatch):
         monkeypatch.setattr(objects, upload, _create_only(getattr(objects, upload)))
     port, name = free_port(), f"b{secrets.token_hex(4)}"
     with create_server(LOOPBACK, port, in_memory=True, default_bucket=name):
-        yield Bucket(
-            f"gs://{name}/site", {"endpoint": f"http://{LOOPBACK}:{port}", "credentials": "anonymous"}
-        )
+        yield Bucket(f"gs://{name}/site", {"endpoint": f"http://{LOOPBACK}:{port}", "credentials": "anonymous"})

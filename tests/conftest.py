@@ -79,11 +79,7 @@ def _forget_earlier_sessions(stack):
         select format('drop database %I with (force)', datname) from pg_database
         where not datistemplate and datname <> 'postgres' \gexec
     """)
-    for path in [
-        *stack.home.glob("logs/*.log"),
-        *stack.home.glob("mail/*"),
-        *stack.home.glob("connections.yml"),
-    ]:
+    for path in [*stack.home.glob("logs/*.log"), *stack.home.glob("mail/*"), *stack.home.glob("connections.yml")]:
         path.unlink()
 
 

@@ -26,9 +26,7 @@ def _start(image, ports, environment, ready, command=None):
     try:
         container = DockerContainer(image).with_envs(**environment).with_command(command)
     except DockerException as error:
-        pytest.exit(
-            f"--containers needs a Docker engine on this machine: {error}", pytest.ExitCode.USAGE_ERROR
-        )
+        pytest.exit(f"--containers needs a Docker engine on this machine: {error}", pytest.ExitCode.USAGE_ERROR)
     # with_bind_ports() would publish them on every interface.
     container.ports = {f"{inner}/tcp": (LOOPBACK, outer) for inner, outer in ports.items()}
     return container.with_kwargs(shm_size="1g").waiting_for(LogMessageWaitStrategy(ready)).start()

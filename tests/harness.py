@@ -158,9 +158,7 @@ class Project:
         return source
 
     def _plan(self, plan, url, settings):
-        self.write(
-            {f"acquisition/{plan}.yml": f"connection: {self.connect(url, plan)}\n{textwrap.dedent(settings)}"}
-        )
+        self.write({f"acquisition/{plan}.yml": f"connection: {self.connect(url, plan)}\n{textwrap.dedent(settings)}"})
 
     def apply(self, **options):
         return apply_folder(self.client, self.folder, **options)

@@ -15,11 +15,7 @@ def test_the_demo_runs_every_stage_and_feature_and_leaves_nothing_behind(tmp_pat
     command = [sys.executable, "-m", "nightrounds", "demo", "--patients", "150", "--json"]
     before = set(psutil.pids())
     done = subprocess.run(
-        command,
-        env=private_environment() | {"TMPDIR": str(tmp_path)},
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
+        command, env=private_environment() | {"TMPDIR": str(tmp_path)}, cwd=tmp_path, capture_output=True, text=True
     )
 
     assert done.returncode == 0, done.stderr

@@ -83,10 +83,7 @@ class Visitor:
         """Playwright's, signed in as this visitor."""
         context = browser.new_context(base_url=self.stack.api_url)
         context.add_cookies(
-            [
-                {"name": name, "value": value, "url": self.stack.api_url}
-                for name, value in self.http.cookies.items()
-            ]
+            [{"name": name, "value": value, "url": self.stack.api_url} for name, value in self.http.cookies.items()]
         )
         return context
 

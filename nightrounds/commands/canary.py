@@ -105,9 +105,7 @@ def import_list(
     try:
         members = MemberList.model_validate_json(decode(str(file), file.read_bytes()))
     except ValueError:
-        raise Refused(
-            Problem("this is not a whole file from `nightrounds canary export`", str(file))
-        ) from None
+        raise Refused(Problem("this is not a whole file from `nightrounds canary export`", str(file))) from None
     body = {"members": members.model_dump(), "reason": reason}
     _report_frozen(as_json, Client().send("PUT", f"{_path(pipeline, name)}/members", body).json())
 

@@ -13,13 +13,10 @@ app = typer.Typer()
 
 @app.command()
 def discover(
-    connection: Annotated[
-        str, typer.Argument(metavar="CONNECTION", help="A name from `nightrounds connect`.")
-    ],
+    connection: Annotated[str, typer.Argument(metavar="CONNECTION", help="A name from `nightrounds connect`.")],
     schema: Annotated[str | None, typer.Option(help="The database's schema, if not its usual one.")] = None,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="A new file, such as acquisition/ehr.yml."),
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A new file, such as acquisition/ehr.yml.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -32,17 +29,11 @@ def discover(
 
     if output and output.exists():
         raise Refused(f"{output} already exists. It was left as it is.")
-    found = asyncio.run(
-        discover(connection, find_connection(Settings.load().connections_file, connection), schema)
-    )
+    found = asyncio.run(discover(connection, find_connection(Settings.load().connections_file, connection), schema))
     if not found:
         raise Refused(f'The connection "{connection}" shows no tables. For a database, try --schema.')
     head = {"connection": connection} | ({"schema": schema} if schema else {})
-    lines = [
-        "# Suggested by `nightrounds discover`. Check each line before you rely on it.",
-        *_yaml(head),
-        "tables:",
-    ]
+    lines = ["# Suggested by `nightrounds discover`. Check each line before you rely on it.", *_yaml(head), "tables:"]
     for name, suggestion in found.items():
         lines += [f"  # {' '.join(remark.split())}" for remark in suggestion.remarks]
         lines += [f"  {line}" for line in _yaml({name: suggestion.settings})]

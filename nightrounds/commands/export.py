@@ -16,9 +16,7 @@ app = typer.Typer()
 
 @app.command()
 def export(
-    pipeline: Annotated[
-        str, typer.Argument(help="A pipeline's name; or `fail` or `show`, before an export's id.")
-    ],
+    pipeline: Annotated[str, typer.Argument(help="A pipeline's name; or `fail` or `show`, before an export's id.")],
     study: Annotated[str, typer.Argument(metavar="STUDY-or-ID")],
     no_wait: NoWait = False,
     as_json: AsJson = False,
@@ -65,9 +63,7 @@ def describe(found: "Export") -> list[str]:
     for task in found.tasks:
         if task.state == "failed":
             lines += [f"{task.id} failed:", *(f"  {line}" for line in task.message.splitlines())]
-    lines.append(
-        f"Export {found.id} of {found.study}, version {found.version}, {found.privacy}: {found.state}."
-    )
+    lines.append(f"Export {found.id} of {found.study}, version {found.version}, {found.privacy}: {found.state}.")
     if found.key:
         lines.append(f"Delivered to {found.bucket} as {found.key}, and unzipped as {found.tree}")
     elif found.finished_at:

@@ -37,9 +37,7 @@ def check(folder: Dir, as_json: AsJson = False) -> None:
 @app.command()
 def apply(
     folder: Dir,
-    force: Annotated[
-        bool, typer.Option("--force", help="Discard edits that were made on the server.")
-    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Discard edits that were made on the server.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Upload a folder, all or nothing, as what runs from now on."""
@@ -55,9 +53,7 @@ def apply(
 def pull(
     name: str,
     folder: Dir,
-    force: Annotated[
-        bool, typer.Option("--force", help="Overwrite changes that were never applied.")
-    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite changes that were never applied.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Download a pipeline's files."""

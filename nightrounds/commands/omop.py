@@ -61,19 +61,13 @@ def _lines(summary: "MappingSummary") -> list[str]:
     lines = [f"{name + ':':17}{', '.join(values) or 'none'}" for name, values in facts.items()]
     if not summary.needs_rule:
         return [*lines, "Every field has its rule."]
-    return [
-        *lines,
-        "",
-        *table(["needs a rule", "because"], ([each, each.reason] for each in summary.needs_rule)),
-    ]
+    return [*lines, "", *table(["needs a rule", "because"], ([each, each.reason] for each in summary.needs_rule))]
 
 
 @omop.command()
 def scaffold(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A Rabbit-in-a-Hat file.")],
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The default is step.yml, beside FILE.")
-    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The default is step.yml, beside FILE.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a step.yml with a line for each field that needs a rule."""
@@ -87,9 +81,7 @@ def scaffold(
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(scaffold.scaffold(mapping), "utf-8")
     count = len(mapping.needs_rule)
-    report(
-        as_json, {"path": str(output), "needs_rule": count}, f"Wrote {output}, with {count:,} rules to give."
-    )
+    report(as_json, {"path": str(output), "needs_rule": count}, f"Wrote {output}, with {count:,} rules to give.")
 
 
 @omop.command("report")
@@ -100,9 +92,7 @@ def report_run(run: int, as_json: AsJson = False) -> None:
     found = Client().get(f"/runs/{run}/omop")
     steps = found["steps"].items()
     sections = {
-        "step table verdict rows": [
-            {"step": name, **each} for name, step in steps for each in step["verdicts"]
-        ],
+        "step table verdict rows": [{"step": name, **each} for name, step in steps for each in step["verdicts"]],
         "step source target read filtered rejected written added unmapped": [
             {"step": name, **each} for name, step in steps for each in step["arrows"]
         ],
@@ -122,9 +112,7 @@ def unmapped(
     pipeline: str,
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("unmapped_codes.csv"),
     step: Annotated[str | None, typer.Option(help="Only this step's codes.")] = None,
-    run: Annotated[
-        int | None, typer.Option(help="As this run found them. The default is what is published.")
-    ] = None,
+    run: Annotated[int | None, typer.Option(help="As this run found them. The default is what is published.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Download the codes that got concept 0, by frequency, for Usagi to import. Needs phi."""

@@ -53,9 +53,7 @@ def _handle(action: str, ids: list[str] | None, every: bool, as_json: bool) -> N
     if bool(ids) == every:
         raise Refused("Give either the messages' ids or --all.")
     client = Client()
-    handled = client.post(
-        f"/parked/{action}", {"ids": ids or [each["id"] for each in client.every("/parked")]}
-    )
+    handled = client.post(f"/parked/{action}", {"ids": ids or [each["id"] for each in client.every("/parked")]})
     left = [f"{id} is not parked, or has no queue to go back to." for id in handled["left"]]
     report(as_json, handled, f"{action.capitalize()}ed {len(handled['done'])}.", *left)
     if left:

@@ -19,18 +19,14 @@ AcceptShrink = Annotated[
 @app.command()
 def run(
     pipeline: DirOrName,
-    target: Annotated[
-        str, typer.Option(help="prod, dev, subsample, mock_prod, unit_test or network_study.")
-    ] = "prod",
+    target: Annotated[str, typer.Option(help="prod, dev, subsample, mock_prod, unit_test or network_study.")] = "prod",
     subsample: Annotated[str | None, typer.Option(metavar="NAME", help="For --target subsample.")] = None,
     select: Annotated[
         list[str] | None, typer.Option(help="A task's id or a glob; +X adds upstream, X+ downstream.")
     ] = None,
     as_of: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Default: today.")] = None,
     accept_shrink: AcceptShrink = None,
-    full_refresh: Annotated[
-        bool, typer.Option("--full-refresh", help="Copy incremental tables whole.")
-    ] = False,
+    full_refresh: Annotated[bool, typer.Option("--full-refresh", help="Copy incremental tables whole.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
     no_wait: NoWait = False,
     as_json: AsJson = False,
@@ -54,9 +50,7 @@ def test(
     as_json: AsJson = False,
 ) -> None:
     """Run the tests in tests/. A folder is not applied."""
-    _start(
-        pipeline, {"target": "unit_test", "select": select or []}, dry_run=False, wait=True, as_json=as_json
-    )
+    _start(pipeline, {"target": "unit_test", "select": select or []}, dry_run=False, wait=True, as_json=as_json)
 
 
 def _start(pipeline: str, options: dict[str, Any], *, dry_run: bool, wait: bool, as_json: bool) -> None:
@@ -75,14 +69,8 @@ def _start(pipeline: str, options: dict[str, Any], *, dry_run: bool, wait: bool,
         if dry_run:
             tasks = [task for task in plan["tasks"] if not task["housekeeping"]]
             rows = [(task["id"], ", ".join(task["depends_on"])) for task in tasks]
-            return report(
-                as_json, plan | {"tasks": tasks}, *table(["task", "after"], rows), "Nothing was run."
-            )
+            return report(as_json, plan | {"tasks": tasks}, *table(["task", "after"], rows), "Nothing was run.")
     if local and is_prod:
         apply_folder(client, folder)
-    run = (
-        client.post(f"{path}/trials", wanted)
-        if local and not is_prod
-        else client.post(f"{path}/runs", options)
-    )
+    run = client.post(f"{path}/trials", wanted) if local and not is_prod else client.post(f"{path}/runs", options)
     finish(client, run["id"], wait=wait, as_json=as_json)

@@ -25,13 +25,7 @@ def runs(
     found = Client().get("/runs", pipeline=pipeline, limit=limit)["items"]
     rows = [
         (
-            *(
-                str(run["id"]),
-                run["pipeline"],
-                run["request"]["kind"],
-                run["request"]["target"],
-                run["as_of"],
-            ),
+            *(str(run["id"]), run["pipeline"], run["request"]["kind"], run["request"]["target"], run["as_of"]),
             *(run["state"], "yes" if run["published"] else "no", run["requested_at"][:19].replace("T", " ")),
         )
         for run in found
@@ -63,9 +57,7 @@ def show(
 
 
 @app.command()
-def resume(
-    run: RunId, accept_shrink: AcceptShrink = None, no_wait: NoWait = False, as_json: AsJson = False
-) -> None:
+def resume(run: RunId, accept_shrink: AcceptShrink = None, no_wait: NoWait = False, as_json: AsJson = False) -> None:
     """Rebuild what failed, was never reached, or is outdated by the files as they are now."""
     from nightrounds.client import Client
     from nightrounds.progress import finish

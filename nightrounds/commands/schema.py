@@ -15,8 +15,7 @@ _FOLDER = ".nightrounds-schemas"
 @app.command()
 def schema(
     kind: Annotated[
-        str | None,
-        typer.Argument(help="Such as pipeline, acquisition or measures.sql. Left out: all, by kind."),
+        str | None, typer.Argument(help="Such as pipeline, acquisition or measures.sql. Left out: all, by kind.")
     ] = None,
     write: Annotated[
         Path | None, typer.Option(metavar="DIR", help=f"Write them to DIR/{_FOLDER}, for an editor to use.")
@@ -31,8 +30,7 @@ def schema(
     if write is None:
         return print_json(schemas[kind] if kind else schemas)
     write_folder(
-        write,
-        {f"{_FOLDER}/{name}.json": json.dumps(each, indent=2).encode() for name, each in schemas.items()},
+        write, {f"{_FOLDER}/{name}.json": json.dumps(each, indent=2).encode() for name, each in schemas.items()}
     )
     setting = {
         "yaml.schemas": {
@@ -41,7 +39,5 @@ def schema(
             if (files := KINDS[name].files)
         }
     }
-    advice = (
-        f"Wrote {write / _FOLDER}. For an editor with the YAML language server, add this to its settings:"
-    )
+    advice = f"Wrote {write / _FOLDER}. For an editor with the YAML language server, add this to its settings:"
     report(as_json, setting, advice, json.dumps(setting, indent=2))

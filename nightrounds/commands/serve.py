@@ -16,9 +16,7 @@ def serve(
     service: Annotated[str, typer.Argument(help="api, scheduler, acquisition, transform, alerts or export.")],
     stage: Annotated[list[str] | None, typer.Option(help="Only this stage's queue. May be repeated.")] = None,
     concurrency: Annotated[int, typer.Option(min=1, max=100, help="Tasks at once, for each stage.")] = 5,
-    once: Annotated[
-        bool, typer.Option("--once", help="Take one task, then exit. Also exits if none comes.")
-    ] = False,
+    once: Annotated[bool, typer.Option("--once", help="Take one task, then exit. Also exits if none comes.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run one service, in a container or as one more worker."""
@@ -52,9 +50,7 @@ def migrate(as_json: AsJson = False) -> None:
         try:
             await migrations.migrate(store)
         except (OSError, asyncpg.PostgresError, DBAPIError) as error:
-            raise Unavailable(
-                f"The control store was not migrated: {getattr(error, 'orig', error)}"
-            ) from None
+            raise Unavailable(f"The control store was not migrated: {getattr(error, 'orig', error)}") from None
         finally:
             await store.close()
 

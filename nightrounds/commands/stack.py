@@ -74,12 +74,8 @@ def status(as_json: AsJson = False) -> None:
 @app.command()
 def connect(
     name: str,
-    url: Annotated[
-        str, typer.Argument(help="A database URL, a folder, or gs://bucket/prefix. - reads it from stdin.")
-    ],
-    option: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting of the connection.")
-    ] = None,
+    url: Annotated[str, typer.Argument(help="A database URL, a folder, or gs://bucket/prefix. - reads it from stdin.")],
+    option: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting of the connection.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Add a connection to the connections file, or replace it."""

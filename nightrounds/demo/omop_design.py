@@ -38,8 +38,7 @@ def draw(version: str, arrows: Sequence[Drawn], comments: Mapping[str, str] = {}
 
         def table(name: str) -> dict[str, Any]:
             fields = [
-                item("Field", name, each, table={"@ref": id_of(side, name)})
-                for each in dict.fromkeys(tables[name])
+                item("Field", name, each, table={"@ref": id_of(side, name)}) for each in dict.fromkeys(tables[name])
             ]
             return item("Table", name, db={"@ref": id_of(side)}, fields=_list(fields))
 
@@ -64,10 +63,7 @@ def draw(version: str, arrows: Sequence[Drawn], comments: Mapping[str, str] = {}
             "@keys": [link((each.source,), (each.target,), "") for each in arrows],
             "@items": [
                 _list(
-                    [
-                        link((each.source, source), (each.target, target), logic)
-                        for source, target, logic in each.fields
-                    ]
+                    [link((each.source, source), (each.target, target), logic) for source, target, logic in each.fields]
                 )
                 for each in arrows
             ],

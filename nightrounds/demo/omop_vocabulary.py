@@ -61,18 +61,14 @@ _DRUGS = (codes.METFORMIN, codes.LISINOPRIL, codes.ACETAMINOPHEN)
 def demo_concepts() -> list[Concept]:
     ids, concepts = iter(range(900_000_001, 900_001_000)), list(COMMON)
     for domain, members in _DOMAINS.items():
-        concepts += [
-            Concept(next(ids), each.description, domain, each.vocabulary, each.code) for each in members
-        ]
+        concepts += [Concept(next(ids), each.description, domain, each.vocabulary, each.code) for each in members]
     for drug in _DRUGS:
         name, milligrams, *_ = drug.description.split()
         ingredient = Concept(next(ids), name, "Drug", "RxNorm", name.lower(), "Ingredient")
         strength = ((ingredient.id, float(milligrams)),)
         concepts += [
             ingredient,
-            Concept(
-                next(ids), drug.description, "Drug", "RxNorm", drug.code, "Clinical Drug", None, strength
-            ),
+            Concept(next(ids), drug.description, "Drug", "RxNorm", drug.code, "Clinical Drug", None, strength),
         ]
     return concepts
 

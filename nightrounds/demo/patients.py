@@ -28,14 +28,9 @@ def generate(patients: int, as_of: date, seed: int = 1) -> Iterator[Record]:
         place = {"city": name, "state": "MA", "zip": zip_code}
         yield Record("organizations", {"id": _id("site", site), "name": f"{name} Health Centre", **place})
         for number in range(site * _PROVIDERS_PER_SITE, (site + 1) * _PROVIDERS_PER_SITE):
-            provider = {
-                "id": _id("provider", number),
-                "name": f"Clinician {number + 1}",
-                "gender": "FM"[number % 2],
-            }
+            provider = {"id": _id("provider", number), "name": f"Clinician {number + 1}", "gender": "FM"[number % 2]}
             yield Record(
-                "providers",
-                {"organization": _id("site", site), "speciality": "GENERAL PRACTICE", **provider, **place},
+                "providers", {"organization": _id("site", site), "speciality": "GENERAL PRACTICE", **provider, **place}
             )
     for number in range(patients):
         yield from _Life(number, as_of, seed).records()
@@ -97,9 +92,7 @@ class _Life:
 
     def _check_up(self, day: date) -> None:
         visit, age = self._visit(day, "wellness", codes.CHECK_UP), self._age(day)
-        self._observe(
-            visit, codes.WEIGHT, min(3.5 + age * 4, self._adult_weight) * self._random.gauss(1, 0.02)
-        )
+        self._observe(visit, codes.WEIGHT, min(3.5 + age * 4, self._adult_weight) * self._random.gauss(1, 0.02))
         if age >= 18:
             self._observe(visit, codes.SMOKING, "Smokes daily" if self._smokes else "Never smoked")
             risk = (age / 60) ** 2 * self._adult_weight / 80
@@ -153,9 +146,7 @@ class _Life:
         if self._chance(0.02):
             self._diagnose(visit, codes.COLON_CANCER)
 
-    def _visit(
-        self, day: date, kind: str, what: Code, reason: Code | None = None, hours: float = 0.5
-    ) -> _Visit:
+    def _visit(self, day: date, kind: str, what: Code, reason: Code | None = None, hours: float = 0.5) -> _Visit:
         start = datetime.combine(day, time(self._random.randint(13, 20), self._random.randrange(60)), UTC)
         visit = _Visit(self._new_id(), start)
         self._add(
@@ -208,9 +199,7 @@ class _Life:
         study |= {"sop_code": "1.2.840.10008.5.1.4.1.1.1.1", "procedure_code": procedure.code}
         for _ in range(self._random.randint(1, 2)):
             series = f"2.25.{self._random.getrandbits(96)}"
-            self._made.append(
-                Record("imaging_studies", study | {"series_uid": series, "instance_uid": f"{series}.1"})
-            )
+            self._made.append(Record("imaging_studies", study | {"series_uid": series, "instance_uid": f"{series}.1"}))
 
     def _add(self, table: str, visit: _Visit | None, what: Code, **values: Any) -> None:
         values |= {"patient": self._id, "code": what.code, "description": what.description}

@@ -45,9 +45,7 @@ def run_demo(patients: int, *, keep: bool, quiet: bool) -> dict[str, Any]:
         rates = asyncio.run(_rates(stack))
         scene.results |= {"patients": patients, "run": run, "measures": rates}
         shown = [[*list(each.values())[:-1], _percent(each["rate"])] for each in rates]
-        scene.say(
-            *summary(run), "", *table(["measure", "numerator", "denominator", "exclusions", "rate"], shown)
-        )
+        scene.say(*summary(run), "", *table(["measure", "numerator", "denominator", "exclusions", "rate"], shown))
         for overlay in _overlays():
             overlay.after(scene)
         scene.say("", *_where_next(scene, keep))
@@ -56,8 +54,7 @@ def run_demo(patients: int, *, keep: bool, quiet: bool) -> dict[str, Any]:
 
 def _overlays() -> list[Overlay]:
     modules = [
-        importlib.import_module(f"{overlays.__name__}.{each.name}")
-        for each in pkgutil.iter_modules(overlays.__path__)
+        importlib.import_module(f"{overlays.__name__}.{each.name}") for each in pkgutil.iter_modules(overlays.__path__)
     ]
     return sorted((module.OVERLAY for module in modules), key=lambda overlay: overlay.order)
 

@@ -26,18 +26,12 @@ class Download:
         """Blocks."""
         self._storage = storage
         every = [entry.path for entry in storage.list(deep=False)]
-        named = {
-            PurePosixPath(path).stem.lower(): path
-            for path in every
-            if path.lower().endswith((".csv", ".tsv"))
-        }
+        named = {PurePosixPath(path).stem.lower(): path for path in every if path.lower().endswith((".csv", ".tsv"))}
         self.paths = {table: named[table] for table in tables if table in named}
         for table in _REQUIRED:
             if table not in self.paths:
                 remedy = " Unzip the download there." if any(path.endswith(".zip") for path in every) else ""
-                message = (
-                    f'The connection "{connection}" has no {table.upper()}.csv, as an Athena download does.'
-                )
+                message = f'The connection "{connection}" has no {table.upper()}.csv, as an Athena download does.'
                 raise TaskFailed(Reason.BAD_SOURCE, message + remedy)
 
     def checksum(self) -> str:

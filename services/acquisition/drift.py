@@ -34,9 +34,7 @@ def find_drift(
     for column, now in kept.items():
         if column not in before:
             yield Drift(
-                column=column,
-                change="new",
-                now=settings.columns[column].type if column in settings.columns else now,
+                column=column, change="new", now=settings.columns[column].type if column in settings.columns else now
             )
 
 

@@ -56,9 +56,7 @@ async def resume_point(
     return least
 
 
-async def merge(
-    source: Source, reading: Reading, published: Table, staging: Staging, target: Target
-) -> Merged | None:
+async def merge(source: Source, reading: Reading, published: Table, staging: Staging, target: Target) -> Merged | None:
     """Fills `target`. None, with `target` untouched, if the source has a row that the cursor did not show."""
     key, name = reading.settings.key, published.name
     every_key = replace(reading, columns={each: reading.columns[each] for each in key}, since=None)
@@ -79,9 +77,7 @@ async def merge(
         await connection.execute(
             f"insert into {into} ({columns}) select {columns} {unchanged} union all select {columns} from {changes}"
         )
-        deleted = await connection.fetchval(
-            f"select count(*) from {published.relation} old where not {has(keys)}"
-        )
+        deleted = await connection.fetchval(f"select count(*) from {published.relation} old where not {has(keys)}")
         merged = Merged(Copied(total, changed.counts), changed.rows, deleted)
     await connection.execute(f"drop table {keys}, {changes}")
     return merged

@@ -24,9 +24,7 @@ def misfits(plan: AcquisitionPlan, source: Source) -> Iterator[str]:
     yield from _idle_exclusions(plan.exclude_columns, source.tables, "the source")
 
 
-def _idle_exclusions(
-    patterns: tuple[str, ...], tables: Mapping[str, SourceTable], place: str
-) -> Iterator[str]:
+def _idle_exclusions(patterns: tuple[str, ...], tables: Mapping[str, SourceTable], place: str) -> Iterator[str]:
     """A misspelt or renamed column would otherwise land."""
     columns = {column for table in tables.values() for column in table.columns}
     for name in patterns:

@@ -40,9 +40,7 @@ class _Acquisition:
 
     def details(self) -> dict[str, JsonValue]:
         results = sorted(self._results.items())
-        return {
-            "tables": {name: each.model_dump(mode="json", exclude_defaults=True) for name, each in results}
-        }
+        return {"tables": {name: each.model_dump(mode="json", exclude_defaults=True) for name, each in results}}
 
     async def run(self, connection: Connection) -> Outcome:
         job, plan, read_at = self._job, self._plan, datetime.now(UTC)
@@ -73,9 +71,7 @@ class _Acquisition:
         problems = [*misfits(self._plan, source), *(each for table in tables for each in table.problems())]
         self._fail_for(Reason.BAD_SOURCE, problems)
 
-    async def _load(
-        self, table: TableCopy, source: Source, staging: Staging, slots: asyncio.Semaphore
-    ) -> None:
+    async def _load(self, table: TableCopy, source: Source, staging: Staging, slots: asyncio.Semaphore) -> None:
         async with slots:
             try:
                 self._results[table.name] = await table.load(source, staging)
@@ -104,10 +100,7 @@ class _Acquisition:
         if shrunk := shrunken(self._plan, before, after, job.request.accept_shrink):
             flags = " ".join(f"--accept-shrink {shlex.quote(name)}" for name in shrunk)
             remedy = f"If that is right: nightrounds resume {job.run} {flags}"
-            lines = [
-                f"{'; '.join(shrunk.values())}. {remedy}",
-                "For a table that often shrinks, set its `max_shrink`.",
-            ]
+            lines = [f"{'; '.join(shrunk.values())}. {remedy}", "For a table that often shrinks, set its `max_shrink`."]
             self._fail_for(Reason.SHRUNK, lines)
 
     async def _judge_freshness(self, tables: Sequence[TableCopy]) -> list[str]:
@@ -124,9 +117,7 @@ class _Acquisition:
                 )
             failures.append(too_old(table.name, what, newest, freshness.fail_after))
             warnings.append(too_old(table.name, what, newest, freshness.warn_after))
-        self._fail_for(
-            Reason.STALE_SOURCE, (f"{each} `fail_after` sets that limit." for each in failures if each)
-        )
+        self._fail_for(Reason.STALE_SOURCE, (f"{each} `fail_after` sets that limit." for each in failures if each))
         return [each for each in warnings if each]
 
     def _fail_for(self, reason: Reason, messages: Iterable[str]) -> None:

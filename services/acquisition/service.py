@@ -25,9 +25,7 @@ async def _acquire(assignment: Assignment) -> Outcome:
             return await load_lookup(build)
         if isinstance(task.settings, Vocabulary):
             return await load_vocabulary(build, connections)
-        return await acquire(
-            build, find_connection(connections, task.settings_as(AcquisitionPlan).connection)
-        )
+        return await acquire(build, find_connection(connections, task.settings_as(AcquisitionPlan).connection))
 
     return await run_for_target(await open_job(assignment), load)
 

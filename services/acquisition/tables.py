@@ -84,11 +84,7 @@ class TableCopy:
     @cached_property
     def published(self) -> tuple[Table, Notes] | None:
         table = self.job.base.get(self.name)
-        return (
-            (table, Notes.model_validate(table.notes["source"]))
-            if table and "source" in table.notes
-            else None
-        )
+        return (table, Notes.model_validate(table.notes["source"])) if table and "source" in table.notes else None
 
     def dump_notes(self) -> dict[str, JsonValue]:
         return {"source": self.notes.model_dump(mode="json"), "absent": self.found is None}
@@ -97,9 +93,7 @@ class TableCopy:
     def drift(self) -> tuple[Drift, ...]:
         if not (self.found and self.published and (before := self.published[1].columns)):
             return ()
-        return tuple(
-            find_drift(self.job.pipeline, self.name, self.settings, before, self.found.columns, self.kept)
-        )
+        return tuple(find_drift(self.job.pipeline, self.name, self.settings, before, self.found.columns, self.kept))
 
     def problems(self) -> Iterator[str]:
         """Where the plan does not fit the table."""
@@ -112,9 +106,7 @@ class TableCopy:
         if (incremental := settings.incremental) and self.from_files:
             yield f"{self.table} comes from files, which are always read whole, so it cannot be `incremental`."
         elif incremental and incremental.cursor in self.kept:
-            yield from filter(
-                None, [cursor_problem(self.table, incremental, self.columns[incremental.cursor])]
-            )
+            yield from filter(None, [cursor_problem(self.table, incremental, self.columns[incremental.cursor])])
         if column := freshness_column(settings, from_files=self.from_files):
             if base_type(self.columns.get(column, "")) not in MOMENTS:
                 yield f'freshness: "{column}" of {self.table} is not a date or a time; `columns` can give it a type.'
@@ -142,19 +134,13 @@ class TableCopy:
         if incremental and self.published and not self.job.request.full_refresh:
             (table, notes), kind = self.published, self.columns[incremental.cursor]
             is_alike = notes.recipe == self.notes.recipe
-            least = (
-                await resume_point(self.job, table, notes.read_at, incremental, kind) if is_alike else None
-            )
+            least = await resume_point(self.job, table, notes.read_at, incremental, kind) if is_alike else None
             if least is not None:
                 changes = replace(reading, since=(incremental.cursor, least))
                 if merged := await merge(source, changes, table, staging, target):
                     rows, counts = merged.copied.rows, dict(merged.copied.counts)
                     return TableResult(
-                        state="merged",
-                        rows=rows,
-                        fetched=merged.fetched,
-                        deleted=merged.deleted,
-                        counts=counts,
+                        state="merged", rows=rows, fetched=merged.fetched, deleted=merged.deleted, counts=counts
                     )
                 warnings.append(
                     "it was copied whole, because rows arrived that its cursor and `look_back` did not show"
@@ -162,11 +148,7 @@ class TableCopy:
         copied = await source.copy(reading, target)
         files = len(self.found.files) if self.found else 0
         return TableResult(
-            state="copied",
-            rows=copied.rows,
-            files=files or None,
-            counts=dict(copied.counts),
-            warnings=tuple(warnings),
+            state="copied", rows=copied.rows, files=files or None, counts=dict(copied.counts), warnings=tuple(warnings)
         )
 
     def _idle_settings(self) -> Iterator[str]:

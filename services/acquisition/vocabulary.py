@@ -70,9 +70,7 @@ def _gaps(download: Download | None, drug_era: bool, dose_era: bool) -> tuple[st
     )
 
 
-async def _load(
-    build: Build, tables: dict[str, CdmTable], download: Download | None, checksum: str
-) -> str | None:
+async def _load(build: Build, tables: dict[str, CdmTable], download: Download | None, checksum: str) -> str | None:
     """Gives the release's version."""
     content = build.job.pipeline.files.get(LOCAL_CONCEPTS)
     local = read_local_concepts(LOCAL_CONCEPTS, content) if content else ()
@@ -84,18 +82,14 @@ async def _load(
             if download and table.name in download.paths:
                 rows = await download.copy(table, target)
             if download and table.name == "concept" and not rows:
-                raise TaskFailed(
-                    Reason.BAD_SOURCE, Problem("the file has no rows", download.paths[table.name])
-                )
+                raise TaskFailed(Reason.BAD_SOURCE, Problem("the file has no rows", download.paths[table.name]))
             rows += await _add_local(target.connection, table.name, staging.relation(name), local)
             await _index(target.connection, table, staging.relation(name))
         return rows
 
     async with asyncio.TaskGroup() as group:
         counts = {f"vocab.{name}": group.create_task(load(table)) for name, table in tables.items()}
-    release = (
-        f"select vocabulary_version from {staging.relation('vocab.vocabulary')} where vocabulary_id = 'None'"
-    )
+    release = f"select vocabulary_version from {staging.relation('vocab.vocabulary')} where vocabulary_id = 'None'"
     version: str | None = next((row[0] for row in await build.fetch(release)), None)
     for name, rows in counts.items():
         notes = {"checksum": checksum, "version": version} if name == "vocab.concept" else {}
@@ -113,17 +107,13 @@ async def _index(target: "asyncpg.Connection", table: CdmTable, relation: str) -
         if table.key:
             await target.execute(f"create unique index on {relation} ({table.key})")
     except asyncpg.UniqueViolationError:
-        message = (
-            f"Two rows of {table.name} have the same {table.key}, in the download or in {LOCAL_CONCEPTS}."
-        )
+        message = f"Two rows of {table.name} have the same {table.key}, in the download or in {LOCAL_CONCEPTS}."
         raise TaskFailed(Reason.BAD_SOURCE, message) from None
     for column in _INDEXES.get(table.name, ()):
         await target.execute(f"create index on {relation} ({column})")
 
 
-async def _add_local(
-    target: "asyncpg.Connection", table: str, relation: str, local: Sequence[LocalConcept]
-) -> int:
+async def _add_local(target: "asyncpg.Connection", table: str, relation: str, local: Sequence[LocalConcept]) -> int:
     concepts = """jsonb_to_recordset($1) as own (concept_id bigint, concept_name text, domain_id text,
         vocabulary_id text, concept_code text, concept_class_id text, maps_to bigint[])"""
     queries = {
@@ -144,9 +134,7 @@ async def _add_local(
     }
     if not local or table not in queries:
         return 0
-    status = await target.execute(
-        f"insert into {relation} {queries[table]}", [each._asdict() for each in local]
-    )
+    status = await target.execute(f"insert into {relation} {queries[table]}", [each._asdict() for each in local])
     return int(status.split()[-1])
 
 
@@ -157,9 +145,7 @@ async def _require_standard_targets(build: Build, local: Sequence[LocalConcept])
         [target for concept in local for target in concept.maps_to],
     )
     if unfit:
-        message = (
-            f"maps_to names what is no valid standard concept: {', '.join(str(row[0]) for row in unfit)}"
-        )
+        message = f"maps_to names what is no valid standard concept: {', '.join(str(row[0]) for row in unfit)}"
         raise TaskFailed(Reason.BAD_SOURCE, Problem(message, LOCAL_CONCEPTS))
 
 

@@ -30,9 +30,7 @@ async def run_alert(assignment: Assignment) -> Outcome:
     if await send_due(deployment, only=letter.id):
         return outcome.model_copy(update={"details": {"mail": "sent"}})
     warning = "The mail server has not taken the alert yet. It is kept, and will be tried again."
-    return outcome.model_copy(
-        update={"details": {"mail": "waiting"}, "warnings": (*outcome.warnings, warning)}
-    )
+    return outcome.model_copy(update={"details": {"mail": "waiting"}, "warnings": (*outcome.warnings, warning)})
 
 
 async def _count_rows(build: Build) -> Outcome:

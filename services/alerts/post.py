@@ -39,16 +39,12 @@ async def send_due(deployment: Deployment, only: str | None = None) -> bool:
     while not deployment.stop.is_set() and (row := (await store.execute(claim)).first()):
         this = update(mail).where(mail.c.id == row.id)
         try:
-            refused = await send(
-                Letter.model_validate(row._mapping), settings.require("smtp_url"), settings.mail_from
-            )
+            refused = await send(Letter.model_validate(row._mapping), settings.require("smtp_url"), settings.mail_from)
         except (aiosmtplib.SMTPException, OSError, Refused) as error:
             log.warning("mail not sent", letter=row.id, tries=row.tries, error=type(error).__name__)
             refused = row.recipients
         if refused:
-            back_off = timedelta(
-                seconds=min(settings.retry_seconds * 2 ** min(row.tries, 20), _LONGEST_BACK_OFF)
-            )
+            back_off = timedelta(seconds=min(settings.retry_seconds * 2 ** min(row.tries, 20), _LONGEST_BACK_OFF))
             await store.execute(this.values(recipients=refused, due_at=func.now() + back_off))
             all_went = False
         else:

@@ -47,9 +47,7 @@ class Actor(Frozen):
 
     def require_phi(self) -> None:
         if not self.phi:
-            raise Forbidden(
-                f"This shows row values, which needs the phi permission. {self.name} does not have it."
-            )
+            raise Forbidden(f"This shows row values, which needs the phi permission. {self.name} does not have it.")
 
 
 def digest(token: str) -> str:

@@ -51,12 +51,7 @@ async def list_findings(
     """`run` keeps those that this run saw, whichever run opened them."""
     warehouse = await _warehouse(caller, name, subsample)
     found = await read_findings(
-        warehouse,
-        subsample=subsample,
-        only_open=only_open,
-        run=run,
-        limit=window.limit + 1,
-        offset=window.offset,
+        warehouse, subsample=subsample, only_open=only_open, run=run, limit=window.limit + 1, offset=window.offset
     )
     return _paged(found, window)
 
@@ -65,9 +60,7 @@ async def count_open(caller: Caller, name: str) -> int:
     if await last_published(caller.store, name) is None:
         return 0
     async with (await caller.deployment.warehouses.of(await settings_of(caller, name))).owner() as connection:
-        return int(
-            await connection.fetchval("select count(*) from nightrounds.findings where accepted_at is null")
-        )
+        return int(await connection.fetchval("select count(*) from nightrounds.findings where accepted_at is null"))
 
 
 async def get_finding(caller: Caller, name: str, id: int) -> Finding:
@@ -84,9 +77,7 @@ async def finding_rows(caller: Caller, name: str, id: int) -> Rows:
     return Rows.model_validate(rows)
 
 
-async def history(
-    caller: Caller, name: str, window: Window, subsample: str | None = None
-) -> Page[Comparison]:
+async def history(caller: Caller, name: str, window: Window, subsample: str | None = None) -> Page[Comparison]:
     """Every comparison, newest first."""
     async with (await _warehouse(caller, name, subsample)).owner() as connection:
         rows = await connection.fetch(
@@ -122,15 +113,9 @@ async def accept(caller: Caller, name: str, ids: Sequence[int], reason: str) -> 
     return Acceptance(findings=findings, resumed=resumed, message=f"{done} {news}".strip())
 
 
-async def _release(
-    caller: Caller, name: str, warehouse: Warehouse, accepted: list[int]
-) -> tuple[int | None, str]:
+async def _release(caller: Caller, name: str, warehouse: Warehouse, accepted: list[int]) -> tuple[int | None, str]:
     """Only the newest held run counts: it supersedes those before it."""
-    in_lane = (
-        select(*RUN_COLUMNS)
-        .where(runs.c.pipeline == name, runs.c.lane == Target.PROD)
-        .order_by(runs.c.id.desc())
-    )
+    in_lane = select(*RUN_COLUMNS).where(runs.c.pipeline == name, runs.c.lane == Target.PROD).order_by(runs.c.id.desc())
     row = (await caller.store.execute(in_lane.where(runs.c.state == RunState.HELD).limit(1))).first()
     if row is None:
         return None, ""
@@ -150,14 +135,8 @@ async def _release(
 
 async def _warehouse(caller: Caller, name: str, subsample: str | None = None) -> Warehouse:
     pipeline, warehouse = await open_warehouse(caller, name)
-    if (
-        subsample
-        and subsample not in pipeline.subsamples
-        and not await current_generation(warehouse, subsample)
-    ):
-        raise NotFound(
-            f'{name} has no subsample "{subsample}".{did_you_mean(subsample, pipeline.subsamples)}'
-        )
+    if subsample and subsample not in pipeline.subsamples and not await current_generation(warehouse, subsample):
+        raise NotFound(f'{name} has no subsample "{subsample}".{did_you_mean(subsample, pipeline.subsamples)}')
     return warehouse
 
 

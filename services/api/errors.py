@@ -46,17 +46,13 @@ def describe(error: Exception) -> ProblemDocument:
         log.error("a request failed", exc_info=error)
         status, detail = 500, "Nightrounds met an error of its own. The API's log has the traceback."
     printable = detail.encode(errors="replace").decode()
-    return ProblemDocument(
-        title=HTTPStatus(status).phrase, status=status, detail=printable, problems=problems
-    )
+    return ProblemDocument(title=HTTPStatus(status).phrase, status=status, detail=printable, problems=problems)
 
 
 def problem_response(_request: Request, error: Exception) -> JSONResponse:
     document = describe(error)
     headers = {"WWW-Authenticate": "Bearer"} if document.status == 401 else getattr(error, "headers", None)
-    return JSONResponse(
-        document.model_dump(mode="json"), document.status, headers, "application/problem+json"
-    )
+    return JSONResponse(document.model_dump(mode="json"), document.status, headers, "application/problem+json")
 
 
 def handle_errors(app: FastAPI, as_page: Callable[[Request, ProblemDocument], Awaitable[Response]]) -> None:

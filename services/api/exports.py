@@ -27,9 +27,7 @@ async def start_export(
         caller.actor.require(Role.ADMIN)
     version = await version_at(caller.store, pipeline, record.path, revision)
     if seen not in (None, version):
-        raise Conflict(
-            "The record has been saved since you opened it. Look at it again before you export it."
-        )
+        raise Conflict("The record has been saved since you opened it. Look at it again before you export it.")
     async with caller.store.transaction() as transaction:
         request = RunRequest(kind=Kind.EXPORT, study=study)
         run = await request_run(transaction, current, revision, request, caller.actor.name, key)
@@ -43,12 +41,7 @@ async def show_export(caller: Caller, id: int) -> Export:
 
 
 async def list_exports(
-    caller: Caller,
-    window: Window,
-    pipeline: str | None = None,
-    study: str | None = None,
-    *,
-    in_flight: bool = False,
+    caller: Caller, window: Window, pipeline: str | None = None, study: str | None = None, *, in_flight: bool = False
 ) -> Page[ExportSummary]:
     """Newest first."""
     statement = SUMMARIES.order_by(runs.c.id.desc())

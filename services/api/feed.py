@@ -31,9 +31,7 @@ class Feed:
             if moved := self._moved.pop(event.run, None):
                 moved.set()
 
-        await self._deployment.broker.consume(
-            Queue(None, ("run.#",)), hear, prefetch=100, stop=self._deployment.stop
-        )
+        await self._deployment.broker.consume(Queue(None, ("run.#",)), hear, prefetch=100, stop=self._deployment.stop)
 
     async def follow(self, run: int, after: int = 0) -> AsyncIterator[list[StoredEvent]]:
         """Batches, some of them empty, until the run has ended."""

@@ -121,9 +121,7 @@ def _richness(subsample: Subsample) -> dict[str, str]:
     }
 
 
-async def _too_few(
-    connection: "asyncpg.Connection", subsample: Subsample, relation: str, eligible: int
-) -> Refused:
+async def _too_few(connection: "asyncpg.Connection", subsample: Subsample, relation: str, eligible: int) -> Refused:
     settings, rules = subsample.settings, _richness(subsample)
     counts = ", ".join(f"count(*) filter (where {rule})" for rule in rules.values())
     ((people, *rich),) = await connection.fetch(f"select count(*), {counts} from {relation}")

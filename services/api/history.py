@@ -96,9 +96,7 @@ async def latest_prod_runs(caller: Caller, names: Collection[str], count: int) -
 
 async def resumed_as(caller: Caller, run: Run) -> int | None:
     later = select(func.max(runs.c.id)).where(runs.c.pipeline == run.pipeline, runs.c.id > run.id)
-    return (
-        await caller.store.execute(later.where(runs.c.request["resumes"].as_integer() == run.id))
-    ).scalar()
+    return (await caller.store.execute(later.where(runs.c.request["resumes"].as_integer() == run.id))).scalar()
 
 
 async def trends(caller: Caller, run: Run, ids: Collection[str], count: int = 10) -> dict[str, Trend]:
@@ -146,6 +144,4 @@ async def file_as_run(caller: Caller, revision: int, path: str) -> bytes | None:
     sha256 = select(revisions.c.manifest[path].astext).where(revisions.c.id == revision).scalar_subquery()
     found = await caller.store.execute(select(blobs.c.content).where(blobs.c.sha256 == sha256))
     content: bytes | None = found.scalar()
-    return (
-        None if content is None or await asyncio.to_thread(holds_patient_values, path, content) else content
-    )
+    return None if content is None or await asyncio.to_thread(holds_patient_values, path, content) else content

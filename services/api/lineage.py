@@ -21,9 +21,7 @@ async def trace(caller: Caller, name: str, subject: str | None = None) -> Lineag
     known: dict[str, list[str]] = {}
     if subject:
         warehouse = await caller.deployment.warehouses.of(pipeline.settings)
-        tables = {
-            key: each.relation for key, each in (await published_tables(warehouse)).items() if each.is_public
-        }
+        tables = {key: each.relation for key, each in (await published_tables(warehouse)).items() if each.is_public}
         async with warehouse.owner() as connection:
             rows = await connection.fetch(_COLUMNS, list(tables), list(tables.values()))
         known = {table: columns for table, columns in rows}

@@ -91,9 +91,7 @@ async def describe_step(caller: Caller, name: str, step: str) -> StepDescription
 
 def _steps(pipeline: Pipeline) -> dict[str, Task]:
     tasks = [task for task in pipeline.tasks.values() if isinstance(task.settings, Step)]
-    return {
-        task.name: task for task in sorted(tasks, key=lambda task: (task.settings_as(Step).order, task.name))
-    }
+    return {task.name: task for task in sorted(tasks, key=lambda task: (task.settings_as(Step).order, task.name))}
 
 
 def _describe(pipeline: Pipeline, task: Task) -> StepDescription:
@@ -106,11 +104,7 @@ def _describe(pipeline: Pipeline, task: Task) -> StepDescription:
     lookups = step.plan.lookups[task.name]
     files = [
         *([StepFileSummary(kind="riah", path=sources.design_path)] if sources.design_path else []),
-        *(
-            [StepFileSummary(kind="rules", path=sources.step_path)]
-            if sources.step_path in pipeline.files
-            else []
-        ),
+        *([StepFileSummary(kind="rules", path=sources.step_path)] if sources.step_path in pipeline.files else []),
         *(
             StepFileSummary(kind="usagi", path=each.path, usagi=UsagiSummary.of(each))
             for each in lookups.usagi.values()
@@ -165,9 +159,7 @@ async def _save(caller: Caller, pipeline: Pipeline, changes: Mapping[str, bytes 
     """The changes were worked out from `pipeline`, so they must not land on a file that has since been saved."""
     seen = {}
     for path in changes:
-        seen[path] = (
-            (await find_version(caller, pipeline.name, path)).version if path in pipeline.files else 0
-        )
+        seen[path] = (await find_version(caller, pipeline.name, path)).version if path in pipeline.files else 0
     current = (await caller.deployment.pipelines.current(pipeline.name))[1]
     if any(current.files.get(path) != pipeline.files.get(path) for path in changes):
         raise Conflict("Someone has just saved these files. Try again.")
@@ -231,13 +223,7 @@ async def set_expected_tables(caller: Caller, name: str, step: str, tables: Sequ
 
 
 async def upload(
-    caller: Caller,
-    name: str,
-    step: str,
-    kind: FileKind,
-    filename: str,
-    content: bytes,
-    seen: int | None = None,
+    caller: Caller, name: str, step: str, kind: FileKind, filename: str, content: bytes, seen: int | None = None
 ) -> StepDescription:
     """Saves a new version of the step's design, whatever `filename` is, or of the lookup of that name.
 

@@ -67,7 +67,4 @@ async def unmapped_codes(
         ):
             raise NotFound(f"The tables of run {run} are no longer kept.")
         query = unmapped_query(f"({' union all '.join(f'table {each}' for each in relations)})")
-        return [
-            UnmappedCode(**row)
-            for row in await connection.fetch(f"{query} limit $1 offset $2", limit, offset)
-        ]
+        return [UnmappedCode(**row) for row in await connection.fetch(f"{query} limit $1 offset $2", limit, offset)]

@@ -26,9 +26,7 @@ class Page(Frozen, Generic[T]):
 Paged = Annotated[Window, Query()]
 
 
-async def fetch_page(
-    store: Store, statement: Select[*tuple[Any, ...]], model: type[T], window: Window
-) -> Page[T]:
+async def fetch_page(store: Store, statement: Select[*tuple[Any, ...]], model: type[T], window: Window) -> Page[T]:
     rows = (await store.execute(statement.limit(window.limit + 1).offset(window.offset))).all()
     return Page(
         items=[model.model_validate(row._mapping) for row in rows[: window.limit]],

@@ -24,16 +24,12 @@ class PipelineSummary(Frozen):
 
 
 async def list_pipelines(caller: Caller, window: Window) -> Page[PipelineSummary]:
-    published = select(func.max(runs.c.finished_at)).where(
-        runs.c.pipeline == pipelines.c.name, runs.c.published
-    )
+    published = select(func.max(runs.c.finished_at)).where(runs.c.pipeline == pipelines.c.name, runs.c.published)
     due = select(func.min(ticks.c.due_at)).where(
         ticks.c.pipeline == pipelines.c.name, ticks.c.task.startswith("acquisition/")
     )
     statement = select(
-        pipelines,
-        published.scalar_subquery().label("published_at"),
-        due.scalar_subquery().label("next_run_at"),
+        pipelines, published.scalar_subquery().label("published_at"), due.scalar_subquery().label("next_run_at")
     ).where(pipelines.c.revision.is_not(None))
     return await fetch_page(caller.store, statement.order_by(pipelines.c.name), PipelineSummary, window)
 

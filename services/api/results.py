@@ -80,9 +80,7 @@ async def read_results(caller: Caller, pipeline: str) -> Results:
     return results
 
 
-async def _histories(
-    caller: Caller, pipeline: str, tables: dict[str, Table]
-) -> dict[str, dict[date, Details]]:
+async def _histories(caller: Caller, pipeline: str, tables: dict[str, Table]) -> dict[str, dict[date, Details]]:
     """Each task's reports by day, up to the one behind its published table: what was rolled back is left out."""
     nightly = (
         select(func.max(runs.c.id))
@@ -109,11 +107,7 @@ def _add(results: Results, table: Table, history: dict[date, Details]) -> None:
     about = Result(name=table.task.partition("/")[2], run=table.run, as_of=table.as_of, stale=table.stale)
     now = history.get(table.as_of, {})
     if measure := MeasureReport.found_in(now):
-        reports = (
-            [measure]
-            if len(measure.rates) > 1
-            else filter(None, map(MeasureReport.found_in, history.values()))
-        )
+        reports = [measure] if len(measure.rates) > 1 else filter(None, map(MeasureReport.found_in, history.values()))
         last = measure.rates[-1].period_end
         by_end = {rate.period_end: rate for report in reports for rate in report.rates[-len(measure.rates) :]}
         rates = [by_end[end] for end in sorted(by_end) if end <= last]

@@ -10,9 +10,7 @@ from shared.sql.quoting import ident
 from shared.warehouse.evidence import read_evidence
 from shared.warehouse.releases import published_tables
 
-_COLUMNS = (
-    "select attname from pg_attribute where attrelid = $1::text::regclass and attnum > 0 order by attnum"
-)
+_COLUMNS = "select attname from pg_attribute where attrelid = $1::text::regclass and attnum > 0 order by attnum"
 
 
 class Preview(Frozen):

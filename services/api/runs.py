@@ -21,9 +21,7 @@ from shared.runs.targets import chosen_subsample
 
 async def dry_run(caller: Caller, name: str, options: RunOptions, files: Files | None = None) -> Plan:
     """The plan that such a run would follow, of `files` if they are given. Nothing is saved."""
-    pipeline = (
-        await check(caller, files, name) if files else (await caller.deployment.pipelines.current(name))[1]
-    )
+    pipeline = await check(caller, files, name) if files else (await caller.deployment.pipelines.current(name))[1]
     request = RunRequest(**dict(options))
     return make_plan(pipeline, request, await get_history(caller.store, name, request))
 
@@ -55,11 +53,7 @@ async def resume(caller: Caller, id: int, accept_shrink: tuple[str, ...] = (), k
         raise Conflict(f"Run {id} is {run.state}, so there is nothing to resume.")
     if run.request.kind is not Kind.BUILD:
         raise Conflict(f"Run {id} is of the kind {run.request.kind}, which is started again and not resumed.")
-    changes = {
-        "resumes": id,
-        "as_of": run.as_of,
-        "accept_shrink": (*run.request.accept_shrink, *accept_shrink),
-    }
+    changes = {"resumes": id, "as_of": run.as_of, "accept_shrink": (*run.request.accept_shrink, *accept_shrink)}
     origin = await caller.store.execute(select(revisions.c.origin).where(revisions.c.id == run.revision))
     revision = run.revision if origin.scalar() == "draft" else None
     return await _request(caller, run.pipeline, run.request.model_copy(update=changes), key, revision)
@@ -71,9 +65,7 @@ async def resume_as_built(caller: Caller, held: Run) -> Run:
     return await _request(caller, held.pipeline, request, f"accepted {held.build}", held.revision)
 
 
-async def _request(
-    caller: Caller, name: str, request: RunRequest, key: str | None, revision: int | None = None
-) -> Run:
+async def _request(caller: Caller, name: str, request: RunRequest, key: str | None, revision: int | None = None) -> Run:
     caller.actor.require(Role.OPERATOR)
     revision = revision or await current_revision(caller.store, name)
     pipeline = await caller.deployment.pipelines.at(revision)

@@ -44,9 +44,7 @@ async def check(caller: Caller, files: Files, name: str | None = None, known_goo
     return pipeline
 
 
-async def apply(
-    caller: Caller, name: str, files: Files, *, base: int | None = None, force: bool = False
-) -> Saved:
+async def apply(caller: Caller, name: str, files: Files, *, base: int | None = None, force: bool = False) -> Saved:
     """Makes `files` the whole pipeline. `base` is the revision that they were pulled from."""
     pipeline = await check(caller, files, name, await _current_files(caller, name))
     async with caller.store.transaction() as transaction:
@@ -56,9 +54,7 @@ async def apply(
         return await _save(transaction, caller, pipeline, head, "apply")
 
 
-async def edit(
-    caller: Caller, name: str, changes: Mapping[str, bytes | None], seen: Mapping[str, int]
-) -> Saved:
+async def edit(caller: Caller, name: str, changes: Mapping[str, bytes | None], seen: Mapping[str, int]) -> Saved:
     """Writes some files, and removes those given as None. `seen` has the version that the user started from."""
     caller.actor.require(Role.EDITOR)
     if hidden := [path for path in changes if is_ignored(path)]:
@@ -102,9 +98,7 @@ async def _protect_edits(
     transaction: Transaction, name: str, head: int, manifest: Mapping[str, str], base: int | None
 ) -> None:
     """Refuses to undo an edit made on the server that the folder has never held."""
-    applied = select(func.max(revisions.c.id)).where(
-        revisions.c.pipeline == name, revisions.c.origin == "apply"
-    )
+    applied = select(func.max(revisions.c.id)).where(revisions.c.pipeline == name, revisions.c.origin == "apply")
     known = max((await transaction.execute(applied)).scalar() or 0, base if base and base <= head else 0)
     edits = await transaction.execute(
         select(file_versions.c.path, file_versions.c.sha256, revisions.c.author)
@@ -151,11 +145,7 @@ async def _save(
         await transaction.execute(insert(file_versions).values(pipeline=name, revision=revision), rows)
     await transaction.execute(update(pipelines).where(pipelines.c.name == name).values(revision=revision))
     await transaction.audit(
-        caller.actor.name,
-        f"pipeline.{origin}",
-        f"pipelines/{name}",
-        revision=revision,
-        files=[*touched[:100]],
+        caller.actor.name, f"pipeline.{origin}", f"pipelines/{name}", revision=revision, files=[*touched[:100]]
     )
     transaction.emit(PipelineEvent(pipeline=name, revision=revision))
     return Saved(
@@ -167,9 +157,7 @@ async def _save(
     )
 
 
-async def _write_revision(
-    transaction: Transaction, caller: Caller, pipeline: Pipeline, origin: Origin
-) -> int:
+async def _write_revision(transaction: Transaction, caller: Caller, pipeline: Pipeline, origin: Origin) -> int:
     manifest = _manifest(pipeline.files)
     present = select(blobs.c.sha256).where(blobs.c.sha256 == func.any(list(manifest.values())))
     stored = set((await transaction.execute(present.with_for_update(read=True, key_share=True))).scalars())
@@ -177,9 +165,7 @@ async def _write_revision(
         rows = [{"sha256": sha256, "content": new[sha256]} for sha256 in sorted(new)]
         await transaction.execute(insert(blobs).on_conflict_do_nothing(), rows)
     values = {"pipeline": pipeline.name, "manifest": manifest, "origin": origin, "author": caller.actor.name}
-    revision: int = (
-        await transaction.execute(insert(revisions).values(values).returning(revisions.c.id))
-    ).scalar_one()
+    revision: int = (await transaction.execute(insert(revisions).values(values).returning(revisions.c.id))).scalar_one()
     return revision
 
 

@@ -25,12 +25,7 @@ async def serve(deployment: Deployment, _options: ServeOptions) -> None:
     host, _, port = deployment.settings.listen.rpartition(":")
     # No access log: a path or a query can hold whatever a user typed.
     config = uvicorn.Config(
-        create_app(deployment, feed),
-        host,
-        int(port),
-        log_config=None,
-        access_log=False,
-        timeout_graceful_shutdown=10,
+        create_app(deployment, feed), host, int(port), log_config=None, access_log=False, timeout_graceful_shutdown=10
     )
     server = _Server(config)
     async with asyncio.TaskGroup() as group:

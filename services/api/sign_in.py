@@ -23,14 +23,8 @@ PASSWORD_LENGTHS = range(12, 257)
 _LINK_LASTS = timedelta(hours=24)
 _SESSION_LASTS, _SESSION_IDLES = timedelta(hours=12), timedelta(hours=1)
 _GUESS_MINUTES, _GUESSES_PER_NAME, _GUESSES_PER_ADDRESS = 15, 5, 50
-_IS_OPEN = (sessions.c.created_at > func.now() - _SESSION_LASTS) & (
-    sessions.c.used_at > func.now() - _SESSION_IDLES
-)
-_LINK_IS_GOOD = (
-    sign_in_links.c.expires_at > func.now(),
-    users.c.name == sign_in_links.c.user,
-    users.c.active,
-)
+_IS_OPEN = (sessions.c.created_at > func.now() - _SESSION_LASTS) & (sessions.c.used_at > func.now() - _SESSION_IDLES)
+_LINK_IS_GOOD = (sign_in_links.c.expires_at > func.now(), users.c.name == sign_in_links.c.user, users.c.active)
 _SPENT_LINK = "This link has been used or has expired. An admin can make another: nightrounds user link NAME"
 
 _argon2 = PasswordHasher()
@@ -76,9 +70,7 @@ async def create_link(caller: Caller, user: str) -> SignInLink:
 
 
 async def owner_of_link(store: Store, link: str) -> str:
-    found = await store.execute(
-        select(users.c.name).where(sign_in_links.c.sha256 == digest(link), *_LINK_IS_GOOD)
-    )
+    found = await store.execute(select(users.c.name).where(sign_in_links.c.sha256 == digest(link), *_LINK_IS_GOOD))
     if (name := found.scalar()) is None:
         raise Unauthenticated(_SPENT_LINK)
     return str(name)
@@ -97,9 +89,7 @@ async def recognise(store: Store, session: str, *, is_use: bool) -> Actor:
     """Permissions are read afresh each time. A page that refreshes itself is no use, so it keeps nobody in."""
     found = await store.execute(
         update(sessions)
-        .where(
-            sessions.c.sha256 == digest(session), _IS_OPEN, users.c.name == sessions.c.user, users.c.active
-        )
+        .where(sessions.c.sha256 == digest(session), _IS_OPEN, users.c.name == sessions.c.user, users.c.active)
         .values(used_at=func.now() if is_use else sessions.c.used_at)
         .returning(users.c.name, users.c.role, users.c.phi)
     )
@@ -171,19 +161,15 @@ async def _is_password(store: Store, name: str, password: str, address: str) -> 
 async def _count_guess(store: Store, name: str, address: str) -> None:
     """Counted before it is tried, and under a lock, so that guesses sent at once gain nothing."""
     counts = select(
-        func.count().filter(guesses.c.name_sha256 == digest(name)),
-        func.count().filter(guesses.c.address == address),
+        func.count().filter(guesses.c.name_sha256 == digest(name)), func.count().filter(guesses.c.address == address)
     )
     async with store.transaction() as transaction:
         await transaction.execute(select(func.pg_advisory_xact_lock(func.hashtext("nightrounds guesses"))))
-        await transaction.execute(
-            delete(guesses).where(guesses.c.at < func.now() - timedelta(minutes=_GUESS_MINUTES))
-        )
+        await transaction.execute(delete(guesses).where(guesses.c.at < func.now() - timedelta(minutes=_GUESS_MINUTES)))
         of_name, from_address = (await transaction.execute(counts)).one()
         if of_name >= _GUESSES_PER_NAME or from_address >= _GUESSES_PER_ADDRESS:
             raise Throttled(
-                f"Too many wrong passwords. Try again in {_GUESS_MINUTES} minutes,"
-                " or ask an admin for a sign-in link."
+                f"Too many wrong passwords. Try again in {_GUESS_MINUTES} minutes, or ask an admin for a sign-in link."
             )
         await transaction.execute(insert(guesses).values(name_sha256=digest(name), address=address))
 

@@ -53,26 +53,20 @@ async def read_study(caller: Caller, pipeline: str, name: str) -> StudyRecord:
     return StudyRecord(name=name, path=record.path, version=version, record=record.study)
 
 
-async def save_study(
-    caller: Caller, pipeline: str, name: str, study: Study, seen: int | None = None
-) -> Saved:
+async def save_study(caller: Caller, pipeline: str, name: str, study: Study, seen: int | None = None) -> Saved:
     """Writes the study's file afresh. `seen` is the version that the user started from, or 0 for none."""
     if not re.fullmatch(STUDY_NAME, name):
         raise Refused("A study's name is up to 63 letters, digits, underscores and hyphens.")
     studies = (await caller.deployment.pipelines.current(pipeline))[1].studies
     path = studies[name].path if name in studies else f"studies/{name}.yml"
-    written = study.model_dump(mode="json", by_alias=True, exclude_defaults=True) | {
-        "privacy": study.privacy.value
-    }
+    written = study.model_dump(mode="json", by_alias=True, exclude_defaults=True) | {"privacy": study.privacy.value}
     content = yaml.safe_dump(written, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
     return await edit(caller, pipeline, {path: content.encode()}, {} if seen is None else {path: seen})
 
 
 async def version_at(database: Database, pipeline: str, path: str, revision: int) -> int:
     statement = select(func.max(file_versions.c.version)).where(
-        file_versions.c.pipeline == pipeline,
-        file_versions.c.path == path,
-        file_versions.c.revision <= revision,
+        file_versions.c.pipeline == pipeline, file_versions.c.path == path, file_versions.c.revision <= revision
     )
     return int((await database.execute(statement)).scalar_one())
 
@@ -83,6 +77,4 @@ def summary(record: Record) -> StudySummary:
         words = f"{len(set(cohort.ids)):,} listed patients"
     else:
         words = f"the population {cohort.population}" if cohort.population else "a query on the replica"
-    return StudySummary.model_validate(
-        {**dict(study), "name": record.name, "path": record.path, "cohort": words}
-    )
+    return StudySummary.model_validate({**dict(study), "name": record.name, "path": record.path, "cohort": words})

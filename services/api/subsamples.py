@@ -90,9 +90,7 @@ async def export_list(caller: Caller, name: str, subsample: str) -> MemberList:
     await caller.reveal(f"pipelines/{name}/subsamples/{subsample}")
     generation = await require_frozen(warehouse, name, subsample)
     async with warehouse.owner() as connection:
-        ids = [
-            id for (id,) in await connection.fetch(f"select person_id from {generation.relation} order by 1")
-        ]
+        ids = [id for (id,) in await connection.fetch(f"select person_id from {generation.relation} order by 1")]
     return MemberList(
         subsample=subsample,
         id_type="bigint" if isinstance(ids[0], int) else "text",
@@ -123,9 +121,7 @@ def _is_bigint(id: str) -> bool:
     return re.fullmatch(r"0|-?[1-9][0-9]{0,18}", id) is not None and -(2**63) <= int(id) < 2**63
 
 
-async def _write(
-    caller: Caller, name: str, which: str, given: Choice | None, reason: str | None
-) -> Generation:
+async def _write(caller: Caller, name: str, which: str, given: Choice | None, reason: str | None) -> Generation:
     pipeline, warehouse = await open_warehouse(caller, name)
     subsample, by = chosen_subsample(pipeline, RunRequest(subsample=which[:63])), caller.actor.name
     async with _undisturbed(warehouse) as connection:
@@ -138,9 +134,7 @@ async def _write(
         if reason and not given:
             await require_frozen(warehouse, name, which)
         choice = given or await choose(warehouse, connection, pipeline, subsample)
-        generation = await make_permanent(
-            connection, warehouse.roles.reader, which, choice, earlier, by, reason
-        )
+        generation = await make_permanent(connection, warehouse.roles.reader, which, choice, earlier, by, reason)
     async with caller.store.transaction() as transaction:
         action = "canary.regenerate" if earlier else "canary.import" if given else "canary.freeze"
         facts = generation.model_dump(include={"generation", "size", "checksum", "reason"})
@@ -179,6 +173,4 @@ async def require_unpinned(caller: Caller, name: str, path: str, sha256: str | N
         _, warehouse = await open_warehouse(caller, name)
         for revision, subsample in (await pinned_revisions(warehouse)).items():
             if (await read_manifest(caller.store, revision)).get(path) == sha256:
-                raise Conflict(
-                    f"The baseline of {subsample} uses this version of {path}, until a run replaces it."
-                )
+                raise Conflict(f"The baseline of {subsample} uses this version of {path}, until a run replaces it.")

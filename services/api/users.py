@@ -86,15 +86,9 @@ async def install_admin_token(deployment: Deployment) -> None:
             insert(users).values(name=_FIRST_ADMIN, role=Role.ADMIN, phi=True).on_conflict_do_nothing()
         )
         await transaction.execute(
-            insert(tokens)
-            .values(user=_FIRST_ADMIN, label=_FIRST_LABEL, sha256=digest(token))
-            .on_conflict_do_nothing()
+            insert(tokens).values(user=_FIRST_ADMIN, label=_FIRST_LABEL, sha256=digest(token)).on_conflict_do_nothing()
         )
-        replaced = (
-            tokens.c.user == _FIRST_ADMIN,
-            tokens.c.label == _FIRST_LABEL,
-            tokens.c.sha256 != digest(token),
-        )
+        replaced = (tokens.c.user == _FIRST_ADMIN, tokens.c.label == _FIRST_LABEL, tokens.c.sha256 != digest(token))
         await transaction.execute(
             update(tokens).where(*replaced, tokens.c.revoked_at.is_(None)).values(revoked_at=func.now())
         )
@@ -159,9 +153,7 @@ async def create_token(caller: Caller, user: str, request: TokenRequest) -> NewT
 async def revoke_token(caller: Caller, id: int) -> Token:
     """Anyone may revoke their own."""
     statement = (
-        update(tokens)
-        .where(tokens.c.id == id)
-        .values(revoked_at=func.coalesce(tokens.c.revoked_at, func.now()))
+        update(tokens).where(tokens.c.id == id).values(revoked_at=func.coalesce(tokens.c.revoked_at, func.now()))
     )
     if not caller.actor.can(Role.ADMIN):
         statement = statement.where(tokens.c.user == caller.actor.name)

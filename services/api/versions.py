@@ -39,13 +39,7 @@ _IS_CURRENT = ~exists().where(
     _newer.c.version > file_versions.c.version,
 )
 _VERSIONS = (
-    select(
-        file_versions,
-        _IS_CURRENT.label("current"),
-        revisions.c.origin,
-        revisions.c.author,
-        revisions.c.created_at,
-    )
+    select(file_versions, _IS_CURRENT.label("current"), revisions.c.origin, revisions.c.author, revisions.c.created_at)
     .join(revisions, revisions.c.id == file_versions.c.revision)
     .where(file_versions.c.deleted_at.is_(None))
 )
@@ -53,17 +47,13 @@ _VERSIONS = (
 
 async def list_files(caller: Caller, name: str, window: Window) -> Page[FileVersion]:
     await current_revision(caller.store, name)
-    present = _VERSIONS.where(
-        file_versions.c.pipeline == name, _IS_CURRENT, file_versions.c.sha256.is_not(None)
-    )
+    present = _VERSIONS.where(file_versions.c.pipeline == name, _IS_CURRENT, file_versions.c.sha256.is_not(None))
     return await fetch_page(caller.store, present.order_by(file_versions.c.path), FileVersion, window)
 
 
 async def list_versions(caller: Caller, name: str, path: str, window: Window) -> Page[FileVersion]:
     statement = _VERSIONS.where(file_versions.c.pipeline == name, file_versions.c.path == path)
-    page = await fetch_page(
-        caller.store, statement.order_by(file_versions.c.version.desc()), FileVersion, window
-    )
+    page = await fetch_page(caller.store, statement.order_by(file_versions.c.version.desc()), FileVersion, window)
     if not page.items and not window.offset:
         raise NotFound(f"{name} has never had a file {path}.")
     return page
@@ -78,9 +68,7 @@ async def find_version(caller: Caller, name: str, path: str, version: int | None
     return FileVersion.model_validate(row._mapping)
 
 
-async def download(
-    caller: Caller, name: str, path: str, version: int | None = None
-) -> tuple[FileVersion, bytes]:
+async def download(caller: Caller, name: str, path: str, version: int | None = None) -> tuple[FileVersion, bytes]:
     found = await find_version(caller, name, path, version)
     content = await _content(caller, found)
     await _guard(caller, name, {path: content})
@@ -106,9 +94,7 @@ async def delete_version(caller: Caller, name: str, path: str, version: int) -> 
     if not (wanted := await find_version(caller, name, path, version)).current:
         await require_unpinned(caller, name, path, wanted.sha256)
     async with caller.store.transaction() as transaction:
-        await transaction.execute(
-            select(pipelines).where(pipelines.c.name == name).with_for_update(key_share=True)
-        )
+        await transaction.execute(select(pipelines).where(pipelines.c.name == name).with_for_update(key_share=True))
         found = await find_version(caller, name, path, version)
         if found.current:
             raise Conflict(f"Version {version} of {path} is the current one, so it cannot be deleted.")
@@ -116,17 +102,11 @@ async def delete_version(caller: Caller, name: str, path: str, version: int) -> 
         pinned = pinned.where(runs.c.finished_at.is_(None), revisions.c.manifest[path].astext == found.sha256)
         if run := (await transaction.execute(pinned)).scalar():
             raise Conflict(f"Run {run} is using version {version} of {path}.")
-        this = (
-            file_versions.c.pipeline == name,
-            file_versions.c.path == path,
-            file_versions.c.version == version,
-        )
+        this = (file_versions.c.pipeline == name, file_versions.c.path == path, file_versions.c.version == version)
         await transaction.execute(update(file_versions).where(*this).values(deleted_at=func.now()))
         shared = exists().where(file_versions.c.sha256 == found.sha256, file_versions.c.deleted_at.is_(None))
         await transaction.execute(delete(blobs).where(blobs.c.sha256 == found.sha256, ~shared))
-        await transaction.audit(
-            caller.actor.name, "file.delete_version", f"pipelines/{name}/{path}", version=version
-        )
+        await transaction.audit(caller.actor.name, "file.delete_version", f"pipelines/{name}/{path}", version=version)
 
 
 async def _content(caller: Caller, version: FileVersion) -> bytes:
@@ -136,8 +116,6 @@ async def _content(caller: Caller, version: FileVersion) -> bytes:
 
 
 async def _guard(caller: Caller, name: str, files: Files) -> None:
-    private = await asyncio.to_thread(
-        lambda: [each for each in files if holds_patient_values(each, files[each])]
-    )
+    private = await asyncio.to_thread(lambda: [each for each in files if holds_patient_values(each, files[each])])
     for path in private:
         await caller.reveal(f"pipelines/{name}/{path}")

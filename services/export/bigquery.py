@@ -78,16 +78,10 @@ def _read(
             message = f'The model {model.name} has no column "{key}".{did_you_mean(key, schema.names)}'
             raise TaskFailed(Reason.BAD_SOURCE, message)
         if nested := [each.name for each in table.schema if each.mode == "REPEATED" or each.fields]:
-            raise TaskFailed(
-                Reason.BAD_SOURCE, f'"{nested[0]}" of the model {model.name} is no single value.'
-            )
+            raise TaskFailed(Reason.BAD_SOURCE, f'"{nested[0]}" of the model {model.name} is no single value.')
         # Listing a table costs nothing, but a view can only be queried.
         is_table = table.table_type == "TABLE"
-        pages = (
-            client.list_rows(table)
-            if is_table
-            else client.query(f"select * from `{table.reference}`").result()
-        )
+        pages = client.list_rows(table) if is_table else client.query(f"select * from `{table.reference}`").result()
         members, rows = pyarrow.array(cohort, pyarrow.string()), 0
         with pyarrow.parquet.ParquetWriter(file, schema) as writer:
             for page in pages.to_arrow_iterable():

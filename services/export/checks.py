@@ -21,10 +21,7 @@ _HELD_AS = SQL_TYPES | {Type.TIMESTAMPTZ: "TIMESTAMP"}
 
 async def check(job: ExportJob) -> Outcome:
     staging, disguise = await job.staging(), await job.disguise()
-    extracted, built = (
-        await job.told("extract", "extracted", Extracted),
-        await job.told("transform", "built", Built),
-    )
+    extracted, built = (await job.told("extract", "extracted", Extracted), await job.told("transform", "built", Built))
     cohort = scan(extracted.cohort, await staging.fetch(extracted.cohort.path))
     views = {ident(f"sheet.{sheet.name}"): sheet.path for sheet in built.sheets}
     async with open_engine(job.scratch / "checks", job.megabytes, "UTC") as engine:
@@ -48,19 +45,11 @@ async def check(job: ExportJob) -> Outcome:
 
 
 def _verdict(
-    table: str,
-    name: str,
-    fine: str,
-    faults: dict[str, int],
-    severity: Literal["failed", "warning"] = "failed",
+    table: str, name: str, fine: str, faults: dict[str, int], severity: Literal["failed", "warning"] = "failed"
 ) -> Check:
     """`faults` has the number of rows of which each thing is true."""
-    found = [
-        f"{what} ({count:,} {'row' if count == 1 else 'rows'})" for what, count in faults.items() if count
-    ]
-    return Check(
-        table=table, name=name, result=severity if found else "passed", message="; ".join(found) or fine
-    )
+    found = [f"{what} ({count:,} {'row' if count == 1 else 'rows'})" for what, count in faults.items() if count]
+    return Check(table=table, name=name, result=severity if found else "passed", message="; ".join(found) or fine)
 
 
 async def _cohort_checks(engine: Engine) -> list[Check]:
@@ -88,9 +77,7 @@ async def _cohort_checks(engine: Engine) -> list[Check]:
 
 def _account_checks(record: Record, extracted: Extracted, built: Built) -> Iterator[Check]:
     for name, staged in sorted((extracted.tables | extracted.models).items()):
-        differing = {
-            "what was read differs from what was extracted": abs(staged.rows - built.read[staged.path])
-        }
+        differing = {"what was read differs from what was extracted": abs(staged.rows - built.read[staged.path])}
         yield _verdict(name, "extract_complete", f"{staged.rows:,} rows extracted and read", differing)
     for name, columns in sorted(built.unreadable.items()):
         faults = {f"{column} has values that are not of its type": count for column, count in columns.items()}
@@ -144,28 +131,19 @@ class _SheetChecks:
 
     async def _required(self) -> Check:
         names = [column.name for column in self._sheet.columns if column.required]
-        faults = await self._count(
-            {f"{name} is required, and is empty": f"{ident(name)} is null" for name in names}
-        )
+        faults = await self._count({f"{name} is required, and is empty": f"{ident(name)} is null" for name in names})
         return _verdict(self._sheet.name, "required", f"{', '.join(names)} never empty", faults)
 
     async def _unique(self) -> Check:
         """Distinct hashes prove distinct keys, and take far less room."""
         key = idents(self._sheet.key)
-        repeated = await self._engine.number(
-            f"select count(*) - count(distinct hash({key})) from {self._table}"
-        )
+        repeated = await self._engine.number(f"select count(*) - count(distinct hash({key})) from {self._table}")
         if repeated:
-            distinct = await self._engine.number(
-                f"select count(*) from (select distinct {key} from {self._table})"
-            )
+            distinct = await self._engine.number(f"select count(*) from (select distinct {key} from {self._table})")
             repeated = self._sheet.rows - distinct
         names = ", ".join(self._sheet.key)
         return _verdict(
-            self._sheet.name,
-            "unique_key",
-            f"one row for each {names}",
-            {f"the key {names} is repeated": repeated},
+            self._sheet.name, "unique_key", f"one row for each {names}", {f"the key {names} is repeated": repeated}
         )
 
     async def _in_cohort(self) -> Check:
@@ -199,23 +177,15 @@ class _SheetChecks:
             return []
         person = '(select distinct on (person_id) * from "sheet.person") person'
         found = await self._count(wrong | odd, f"left join {person} using (person_id)")
-        checks = [
-            _verdict(
-                sheet.name, "dates_in_order", "dates are in order", {each: found[each] for each in wrong}
-            )
-        ]
+        checks = [_verdict(sheet.name, "dates_in_order", "dates are in order", {each: found[each] for each in wrong})]
         if odd:  # results and certificates really are recorded after a death
             faults = {each: found[each] for each in odd}
-            checks.append(
-                _verdict(sheet.name, "dates_in_life", "nothing is after a death", faults, "warning")
-            )
+            checks.append(_verdict(sheet.name, "dates_in_life", "nothing is after a death", faults, "warning"))
         return checks
 
     async def _reconciled(self) -> Check:
         sheet, account = self._sheet, self._built.accounts[self._sheet.source]
-        rows, stood_for = await self._engine.numbers(
-            f"select count(*), sum({sheet.weight}) from {self._table}"
-        )
+        rows, stood_for = await self._engine.numbers(f"select count(*), sum({sheet.weight}) from {self._table}")
         fine = f"{rows:,} rows stand for {stood_for:,} given, and {account.outside_dates:,} were outside the dates"
         faults = {
             "it has other rows than were written": abs(rows - sheet.rows),
@@ -228,9 +198,9 @@ class _SheetChecks:
         for column in self._sheet.columns:
             if column.type in (Type.TEXT, Type.INTEGER, Type.NUMBER) and not column.computed:
                 with_dates, with_ids = await count_leaks(self._engine, self._table, column, dates=dates)
-                faults[
-                    f"{column.name} holds dates, which would leave unshifted; make it a date or leave it out"
-                ] = with_dates
+                faults[f"{column.name} holds dates, which would leave unshifted; make it a date or leave it out"] = (
+                    with_dates
+                )
                 faults[f"{column.name} holds source ids; make it an id or leave it out"] = with_ids
         fine = f"no text holds {'a date or ' * dates}a source id"
         return _verdict(self._sheet.name, "nothing_hidden_in_text", fine, faults)

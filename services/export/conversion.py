@@ -36,9 +36,7 @@ def converted(value: str, given: str, wanted: Type) -> str:
     kind = type_of(given)
     if wanted is Type.ID and kind is Type.NUMBER:
         # 12.0 is the id 12. Past 2^53 a floating-point number no longer tells two ids apart.
-        exact = f"{value} = trunc({value})" + f" and abs({value}) < 2 ** 53" * (
-            not given.startswith("DECIMAL")
-        )
+        exact = f"{value} = trunc({value})" + f" and abs({value}) < 2 ** 53" * (not given.startswith("DECIMAL"))
         return f"case when {exact} then {value}::hugeint::varchar end"
     if wanted in (Type.ID, Type.TEXT):
         return f"nullif({value}::varchar, '')"

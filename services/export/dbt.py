@@ -33,9 +33,7 @@ class Relation:
 
 
 @asynccontextmanager
-async def build_models(
-    job: ExportJob, dbt: Dbt, models: Collection[str]
-) -> AsyncIterator[dict[str, Relation]]:
+async def build_models(job: ExportJob, dbt: Dbt, models: Collection[str]) -> AsyncIterator[dict[str, Relation]]:
     """Builds and tests the models and all that they need. No other export rebuilds them until the block ends."""
     project, warehouse = job.site.connection(dbt.project), job.site.connection(dbt.connection)
     if project.scheme != "file" or not (project.folder / "dbt_project.yml").is_file():
@@ -44,9 +42,7 @@ async def build_models(
         raise Refused(f'The connection "{dbt.connection}" is the primary, which an export never reads.')
     program = shutil.which(warehouse.options.get("dbt", "dbt"))
     if program is None:
-        raise Refused(
-            f'dbt was not found. Give the connection "{dbt.connection}" its path: --option dbt=PATH'
-        )
+        raise Refused(f'dbt was not found. Give the connection "{dbt.connection}" its path: --option dbt=PATH')
     folder = job.scratch / "dbt"
     folder.mkdir()
     profile = {"target": "export", "outputs": {"export": dbt_target(dbt, warehouse)}}
@@ -108,9 +104,7 @@ def _built(folder: Path, log: Path, models: Collection[str]) -> dict[str, Relati
 
     def failure(message: str) -> TaskFailed:
         private = log.read_text(errors="replace")[-20_000:]
-        return TaskFailed(
-            Reason.BAD_SOURCE, f"{message} Its output is this task's evidence.", private=private
-        )
+        return TaskFailed(Reason.BAD_SOURCE, f"{message} Its output is this task's evidence.", private=private)
 
     if not (folder / "run_results.json").exists():
         raise failure("dbt built nothing: it could not read its project, or reach the warehouse.")
@@ -125,6 +119,5 @@ def _built(folder: Path, log: Path, models: Collection[str]) -> dict[str, Relati
             hint = "" if model in known else did_you_mean(model, known)
             raise failure(f'dbt built no model "{model}".{hint}')
     return {
-        model: Relation(*(nodes[known[model]][part] for part in ("database", "schema", "alias")))
-        for model in models
+        model: Relation(*(nodes[known[model]][part] for part in ("database", "schema", "alias"))) for model in models
     }

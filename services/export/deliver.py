@@ -37,10 +37,7 @@ def folder_of(job: ExportJob) -> str:
 async def deliver(job: ExportJob) -> Outcome:
     built, summary = await job.told("transform", "built", Built), await get_summary(job.store, job.run.id)
     if summary.key is None:
-        recipient, tree = (
-            await job.site.storage(job.record.study.recipient),
-            f"{folder_of(job)}/{job.record.name}",
-        )
+        recipient, tree = (await job.site.storage(job.record.study.recipient), f"{folder_of(job)}/{job.record.name}")
         await _send(job, built, summary.version, recipient, tree)
         await _record(job, tree)
     return Outcome(rows=sum(sheet.rows for sheet in built.sheets))
@@ -57,15 +54,11 @@ async def _send(job: ExportJob, built: Built, version: int, recipient: Storage, 
         async with asyncio.TaskGroup() as group:
             group.create_task(_write_files(job, built, written.put_nowait))
             while file := await written.get():
-                upload = group.create_task(
-                    blocking(partial(recipient.create, f"{tree}/{file.path.name}", file.path))
-                )
+                upload = group.create_task(blocking(partial(recipient.create, f"{tree}/{file.path.name}", file.path)))
                 listed.append(await blocking(partial(package.add_to_zip, archive, *file)))
                 await upload
                 file.path.unlink()
-        package.write_json(
-            _manifest(job, built, version, listed).model_dump(mode="json", by_alias=True), manifest
-        )
+        package.write_json(_manifest(job, built, version, listed).model_dump(mode="json", by_alias=True), manifest)
         package.add_to_zip(archive, manifest)
     await blocking(partial(recipient.create, f"{tree}.zip", packed))
     sent = {(f"{tree}/{each.path}", each.bytes) for each in listed} | {(f"{tree}.zip", packed.stat().st_size)}
@@ -118,15 +111,9 @@ async def _record(job: ExportJob, tree: str) -> None:
         tree = f"{prefix.strip('/')}/{tree}".removeprefix("/")
     first = update(exports).where(exports.c.run == job.run.id, exports.c.key.is_(None))
     async with job.store.transaction() as transaction:
-        if (
-            await transaction.execute(first.values(bucket=bucket, key=f"{tree}.zip", tree=f"{tree}/"))
-        ).rowcount:
+        if (await transaction.execute(first.values(bucket=bucket, key=f"{tree}.zip", tree=f"{tree}/"))).rowcount:
             transaction.emit(
                 ExportEvent(
-                    pipeline=job.run.pipeline,
-                    run=job.run.id,
-                    study=job.record.name,
-                    bucket=bucket,
-                    key=f"{tree}.zip",
+                    pipeline=job.run.pipeline, run=job.run.id, study=job.record.name, bucket=bucket, key=f"{tree}.zip"
                 )
             )

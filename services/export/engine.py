@@ -77,9 +77,7 @@ async def open_engine(
         engine = Engine(connection)
         # Each thread needs room of its own, however many cores there are.
         threads = await engine.number("select current_setting('threads')")
-        await engine.rows(
-            f"set threads = {max(1, min(threads, megabytes // 200))}; set timezone = {literal(zone)}"
-        )
+        await engine.rows(f"set threads = {max(1, min(threads, megabytes // 200))}; set timezone = {literal(zone)}")
         if only is not None:
             await engine.rows(f"set allowed_paths = [{', '.join(map(literal_path, only))}]")
             await engine.rows("set enable_external_access = false; set lock_configuration = true")
@@ -121,6 +119,4 @@ def explaining(what: str, path: str | None = None, *, has_read_rows: bool = True
         else:
             name = type(error).__name__.removesuffix("Exception")
             cause = f"{re.sub(r'(?<=[a-z])(?=[A-Z])', ' ', name).lower()} error. The whole is this task's evidence."
-        raise TaskFailed(
-            Reason.SQL_ERROR, Problem(f"{what} failed: {cause}", path), private=str(error)
-        ) from None
+        raise TaskFailed(Reason.SQL_ERROR, Problem(f"{what} failed: {cause}", path), private=str(error)) from None

@@ -86,14 +86,10 @@ class _Stager:
         keys = {name: forms[name].patient_key if name in forms else "person_id" for name in models}
         async with build_models(self.job, dbt, models.values()) as built:
             if warehouse.scheme == "postgresql":
-                relations = {
-                    name: ident(built[model].schema, built[model].name) for name, model in models.items()
-                }
+                relations = {name: ident(built[model].schema, built[model].name) for name, model in models.items()}
                 tables = {name: SourceTable(patient_key=key) for name, key in keys.items()}
                 zone = self.job.pipeline.settings.timezone
-                async with open_snapshot(
-                    warehouse.dsn, relations.values(), zone, is_replica=False
-                ) as snapshot:
+                async with open_snapshot(warehouse.dsn, relations.values(), zone, is_replica=False) as snapshot:
                     return await self.copy("model", snapshot, relations, tables)
             await import_for_google("services.export.bigquery", "BigQuery")
             from services.export.bigquery import read_model
@@ -102,9 +98,7 @@ class _Stager:
             for name, model in models.items():
                 path = self.job.own(f"model-{name}.parquet")
                 file = self.staging.draft(path)
-                rows = await read_model(
-                    dbt.connection, warehouse, built[model], str(keys[name]), self.cohort, file
-                )
+                rows = await read_model(dbt.connection, warehouse, built[model], str(keys[name]), self.cohort, file)
                 staged[name] = await self._kept(path, rows, {})
             return staged
 

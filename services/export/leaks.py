@@ -38,9 +38,7 @@ async def learn_ids(engine: Engine, relation: str) -> None:
     """Comes first. `relation` has every source `id`, beside its patient's `person_id`."""
     telling = r"length(id) >= 5 or (regexp_matches(id, '\d') and regexp_matches(id, '\pL'))"
     await engine.rows(f"create view ids as from {relation}")
-    await engine.rows(
-        f"create table telling_ids as select {_FOLDED.format('id')} as id from ids where {telling}"
-    )
+    await engine.rows(f"create table telling_ids as select {_FOLDED.format('id')} as id from ids where {telling}")
 
 
 def _as_text(column: Column) -> str:
@@ -68,9 +66,7 @@ async def _count_dates(engine: Engine, column: Column) -> int:
     if column.type is not Type.TEXT:
         # 20240131 is a date only among others of its kind.
         shaped = f"regexp_full_match(text, '{_LOOSE_DATES[1]}')"
-        return await engine.number(f"select sum(times) * bool_and({shaped})::int from seen") * (
-            not _is_coded(column)
-        )
+        return await engine.number(f"select sum(times) * bool_and({shaped})::int from seen") * (not _is_coded(column))
     is_typed = not _is_coded(column) and (column.from_form or column.name != "description")
     pattern = rf"(?i)(^|\D)({'|'.join(_PLAIN_DATES + _LOOSE_DATES * is_typed)})(\D|$)"
     fraction = r"[+-]?\d*\.\d+"

@@ -26,14 +26,10 @@ async def merge_form(
         if column.name in key and column.name not in theirs:
             raise refusal(f'that table has no "{column.name}".{did_you_mean(column.name, theirs)}')
         if column.name in key and column.type is not theirs[column.name].type:
-            raise refusal(
-                f'"{column.name}" is {column.type} in the form, and {theirs[column.name].type} there'
-            )
+            raise refusal(f'"{column.name}" is {column.type} in the form, and {theirs[column.name].type} there')
     added = [column for column in form.columns if column.name not in (*key, "visit_id")]
     if taken := [column.name for column in added if column.name in theirs]:
-        raise refusal(
-            f"it would overwrite {', '.join(taken)}. Leave that out of `columns`, or append the form."
-        )
+        raise refusal(f"it would overwrite {', '.join(taken)}. Leave that out of `columns`, or append the form.")
 
     base, matched = ident(f"base.{form.name}"), ident(f"matched.{form.name}")
     await engine.rows(f"create table {base} as {target.query}")
@@ -51,11 +47,7 @@ async def merge_form(
         f"select count(*) from (select 1 from {matched} where _chosen group by {idents(key)} having count(*) > 1)"
     )
     if repeated:
-        remedy = (
-            f"They tie on {merge.latest}."
-            if merge.latest
-            else "`latest: COLUMN` under `merge` takes the newest."
-        )
+        remedy = f"They tie on {merge.latest}." if merge.latest else "`latest: COLUMN` under `merge` takes the newest."
         raise refusal(
             f"it would multiply rows, because {repeated:,} of its keys ({', '.join(key)}) have more than one row."
             f" {remedy} `append: true` keeps them all."

@@ -90,9 +90,7 @@ def write_dictionary(sheets: Sequence[Sheet], privacy: Privacy, file: Path) -> N
         for sheet in sheets:
             for each in sheet.columns:
                 flags = [str(flag).lower() for flag in (each.required, each.name in sheet.key)]
-                writer.writerow(
-                    [sheet.name, each.name, each.type, *flags, _treatment(each, privacy), each.description]
-                )
+                writer.writerow([sheet.name, each.name, each.type, *flags, _treatment(each, privacy), each.description])
 
 
 def _treatment(column: Column, privacy: Privacy) -> str:

@@ -33,9 +33,7 @@ class Answers:
 async def run_queries(job: ExportJob, staging: Staging, extracted: Extracted) -> Answers:
     study, extract = job.record.study, job.record.extract
     forms = {form.name: form for form in study.forms}
-    files = {
-        name: job.scratch / f"given-{name}.parquet" for name in (*study.research_tables(extract), *forms)
-    }
+    files = {name: job.scratch / f"given-{name}.parquet" for name in (*study.research_tables(extract), *forms)}
     views = {view_name(table): staged for table, staged in extracted.tables.items()}
     views |= {f"model.{name}": staged for name, staged in extracted.models.items()}
     inputs = {view: await staging.fetch(staged.path) for view, staged in views.items()}
@@ -66,9 +64,7 @@ async def run_queries(job: ExportJob, staging: Staging, extracted: Extracted) ->
             with explaining(what, path):
                 rows = await engine.dump(query, file)
             # A query that gives back as many rows as its one table was extracted with has counted them.
-            read |= {
-                each.path: rows for view, each in views.items() if (scanned, rows) == ({view}, each.rows)
-            }
+            read |= {each.path: rows for view, each in views.items() if (scanned, rows) == ({view}, each.rows)}
         for view, staged in views.items():
             if staged.path not in read:
                 with explaining(f"Reading the extract of {view}"):
@@ -96,9 +92,7 @@ async def _form_query(engine: Engine, form: Form, table: SourceTable, source: st
     chosen |= {FORM_DATE: form.dated_by(table)}
     for name in filter(None, chosen.values()):
         if name.lower() not in found:
-            message = (
-                f'the form {form.name} needs a column "{name}", and finds none.{did_you_mean(name, found)}'
-            )
+            message = f'the form {form.name} needs a column "{name}", and finds none.{did_you_mean(name, found)}'
             raise TaskFailed(Reason.CONTRACT, Problem(message, path))
     columns = ", ".join(f"{ident(name)} as {ident(alias)}" for alias, name in chosen.items() if name)
     return f"select {columns} from {source}"

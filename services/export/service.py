@@ -51,9 +51,7 @@ async def _handle(part: str, assignment: Assignment) -> Outcome:
     deployment, run = assignment.deployment, assignment.run
     pipeline = await deployment.pipelines.at(run.revision)
     record = pipeline.studies.find(str(run.request.study))
-    job = ExportJob(
-        await Site.of(deployment), run, pipeline, record, part, assignment.attempt, assignment.confirm
-    )
+    job = ExportJob(await Site.of(deployment), run, pipeline, record, part, assignment.attempt, assignment.confirm)
     clock = asyncio.timeout(record.extract.timeout.total_seconds())
     try:
         for earlier in range(1, job.attempt):

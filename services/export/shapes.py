@@ -49,8 +49,7 @@ def _mentions(source: Source) -> Shape:
     if source.name == "measurement":
         occasion = first = last = '"date"'
     values = [
-        f"min({ident(each.name)}) as {ident(each.name)}" if each.name not in same else ident(each.name)
-        for each in kept
+        f"min({ident(each.name)}) as {ident(each.name)}" if each.name not in same else ident(each.name) for each in kept
     ]
     columns = (
         *kept,
@@ -96,9 +95,7 @@ def _imaging(source: Source) -> list[Shape]:
     counts = "count(distinct series_id) as series_count, count(*) as instance_count"
     return [
         Shape(study, f"select {', '.join(summarised)}, {counts} from {source.view} group by all"),
-        Shape(
-            series, f"select {', '.join(values)}, count(*) as instance_count from {source.view} group by all"
-        ),
+        Shape(series, f"select {', '.join(values)}, count(*) as instance_count from {source.view} group by all"),
     ]
 
 

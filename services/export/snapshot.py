@@ -102,9 +102,7 @@ async def _reader(dsn: str, zone: str, is_replica: bool) -> AsyncIterator["async
 
 async def _lock(holder: "asyncpg.Connection", relation: str, what: str) -> None:
     try:
-        await holder.execute(
-            f"savepoint locking; lock table {relation} in access share mode; release locking"
-        )
+        await holder.execute(f"savepoint locking; lock table {relation} in access share mode; release locking")
     except asyncpg.WrongObjectTypeError:
         await holder.execute("rollback to locking; release locking")  # a materialized view takes no LOCK
     except (asyncpg.SyntaxOrAccessError, asyncpg.InvalidSchemaNameError) as error:
@@ -115,9 +113,7 @@ def _check_columns(relation: str, table: SourceTable, found: Collection[str]) ->
     # A misspelt name under `exclude` would let the column out, so every name must be there.
     for name in (table.patient_key, table.visit_key, table.date_column, *table.exclude, *table.as_text):
         if name is not None and name not in found:
-            raise TaskFailed(
-                Reason.BAD_SOURCE, f'{relation} has no column "{name}".{did_you_mean(name, found)}'
-            )
+            raise TaskFailed(Reason.BAD_SOURCE, f'{relation} has no column "{name}".{did_you_mean(name, found)}')
 
 
 def _in_cohort(column: str, kind: str, cohort: Sequence[str]) -> str:
@@ -125,10 +121,7 @@ def _in_cohort(column: str, kind: str, cohort: Sequence[str]) -> str:
     key = ident(column)
     # Comparing a key in its own type keeps its index useful. An id of another shape is in no such column.
     if _TYPES.get(kind) == "BIGINT":
-        kind, cohort = (
-            "bigint",
-            [id for id in cohort if _INTEGER.fullmatch(id) and -(2**63) <= int(id) < 2**63],
-        )
+        kind, cohort = ("bigint", [id for id in cohort if _INTEGER.fullmatch(id) and -(2**63) <= int(id) < 2**63])
     elif kind.partition("(")[0] == "numeric":  # as text, 12.00 would not be 12
         kind, cohort = "numeric", [id for id in cohort if _DECIMAL.fullmatch(id)]
     elif kind == "uuid":

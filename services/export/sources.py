@@ -75,9 +75,7 @@ async def describe(engine: Engine, name: str, file: Path, form: Form | None) -> 
             needs_time = name in ("measurement", "imaging") or each == FORM_DATE
             kind = kind if kind.is_temporal else Type.TIMESTAMPTZ if needs_time else Type.DATE
         meaning = f"From the form {name}." if each in declared else _MEANINGS.get(each, "From the source.")
-        return Column(
-            name=each, type=kind, description=meaning, required=each in required, from_form=each in declared
-        )
+        return Column(name=each, type=kind, description=meaning, required=each in required, from_form=each in declared)
 
     has_visits = "visit_id" in given or (form is None and name != "person")
     names = dict.fromkeys(["person_id", *["visit_id"] * has_visits, *given])
@@ -103,9 +101,7 @@ async def make_people(engine: Engine, cohort: str, person: Source, disguise: Dis
 async def make_pseudonyms(engine: Engine, sources: list[Source], disguise: Disguise, file: Path) -> None:
     """A table for each kind of id, so that each is hashed once. `file` gets every id, beside its patient."""
     owned = ["select pseudonym as person_id, id from people"]
-    for name in sorted(
-        {column.name for source in sources for column in source.ids} if disguise.hides_ids else ()
-    ):
+    for name in sorted({column.name for source in sources for column in source.ids} if disguise.hides_ids else ()):
         pairs = " union all ".join(
             f"select {source.typed(source.columns[0])} as patient, {source.typed(column)} as id from {source.rows}"
             for source in sources
@@ -117,9 +113,7 @@ async def make_pseudonyms(engine: Engine, sources: list[Source], disguise: Disgu
             create table {table} as select id, {disguise.pseudonym(name, "id")} as pseudonym, patient
             from (select id, min(patient) as patient from ({pairs}) where id is not null group by id)
         """)
-        owned.append(
-            f"select people.pseudonym, ids.id from {table} ids left join people on people.id = patient"
-        )
+        owned.append(f"select people.pseudonym, ids.id from {table} ids left join people on people.id = patient")
     await engine.write(" union all ".join(owned), file)
 
 
@@ -139,18 +133,12 @@ async def make_view(
             value = f"{table}.pseudonym"
         elif column.type is Type.TIMESTAMPTZ:
             value = in_utc(value)
-        values.append(
-            f"{disguise.value(column, value, 'people.shift', 'people.earliest')} as {ident(column.name)}"
-        )
+        values.append(f"{disguise.value(column, value, 'people.shift', 'people.earliest')} as {ident(column.name)}")
     await engine.rows(
         f"create view {source.view} as select {', '.join(values)} from {source.rows} {' '.join(joins)} where {within}"
     )
-    checked = [
-        each for each in (*source.columns, dates and source.dated_by) if each and each.name in source.given
-    ]
-    faults = [
-        is_unreadable(f"given.{ident(each.name)}", source.given[each.name], each.type) for each in checked
-    ]
+    checked = [each for each in (*source.columns, dates and source.dated_by) if each and each.name in source.given]
+    faults = [is_unreadable(f"given.{ident(each.name)}", source.given[each.name], each.type) for each in checked]
     counts = ", ".join(f"count(*) filter ({condition})" for condition in ("true", within, *faults))
     given, kept, *unreadable = await engine.numbers(f"select {counts} from {source.rows}")
     names = ["its date_column" if each.name == FORM_DATE else each.name for each in checked]

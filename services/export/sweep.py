@@ -56,9 +56,7 @@ async def _sweep_machine(site: Site) -> None:
 
 async def _sweep_cloud(site: Site, primary: str, settings: object) -> None:
     provider = await site.provider(TypeAdapter(Replica).validate_python(settings), primary)
-    await _sweep_replicas(
-        site, provider, (replicas.c.connection == primary) & (replicas.c.settings == settings)
-    )
+    await _sweep_replicas(site, provider, (replicas.c.connection == primary) & (replicas.c.settings == settings))
 
 
 async def _sweep_replicas(site: Site, provider: Provider, of_this_provider: ColumnElement[bool]) -> None:

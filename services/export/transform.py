@@ -23,8 +23,7 @@ async def transform(job: ExportJob) -> Outcome:
     async with open_engine(job.scratch / "tables", job.megabytes, job.pipeline.settings.timezone) as engine:
         with explaining("Building the tables"):
             sources = {
-                name: await describe(engine, name, file, forms.get(name))
-                for name, file in answers.files.items()
+                name: await describe(engine, name, file, forms.get(name)) for name, file in answers.files.items()
             }
             await make_people(engine, cohort, sources["person"], disguise)
             await make_pseudonyms(engine, list(sources.values()), disguise, staging.draft(ids))
@@ -42,12 +41,7 @@ async def transform(job: ExportJob) -> Outcome:
                     shapes[name] = appended(sources[name])
                 else:
                     shapes[form.merge.into], accounts[name] = await merge_form(
-                        engine,
-                        shapes[form.merge.into],
-                        sources[name],
-                        form.merge,
-                        accounts[name],
-                        job.record.path,
+                        engine, shapes[form.merge.into], sources[name], form.merge, accounts[name], job.record.path
                     )
             sheets = [await _write(job, engine, staging, shape) for shape in shapes.values()]
     built = Built(sheets=tuple(sheets), accounts=accounts, unreadable=unreadable, read=answers.read, ids=ids)

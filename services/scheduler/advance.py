@@ -144,10 +144,7 @@ async def _finish(transaction: Transaction, run: Run, plan: Plan) -> None:
     if conclusion.state is not RunState.SUCCEEDED:
         first_fault = (
             select(tasks.c.id, tasks.c.reason, tasks.c.message, tasks.c.housekeeping)
-            .where(
-                tasks.c.run == run.id,
-                tasks.c.state.in_([TaskState.FAILED, TaskState.HELD, TaskState.PARTIAL]),
-            )
+            .where(tasks.c.run == run.id, tasks.c.state.in_([TaskState.FAILED, TaskState.HELD, TaskState.PARTIAL]))
             .order_by(tasks.c.state == TaskState.PARTIAL, tasks.c.position)
             .limit(1)
         )

@@ -33,9 +33,7 @@ def decide(plan: Plan, states: States, stopping: Reason | None = None) -> Decisi
     for name, grouped in groupby(plan.tasks, key=lambda task: task.stage):
         stage, members = STAGES[name], list(grouped)
         _cancel(decision, stage, members, states, None if stage.always else stop or barred.get(name))
-        left = [
-            each for each in members if states[each.id] in OPEN_TASK_STATES and each.id not in decision.cancel
-        ]
+        left = [each for each in members if states[each.id] in OPEN_TASK_STATES and each.id not in decision.cancel]
         if left and decision.finished:  # the first stage with work left; later ones wait for it
             decision.queue, decision.finished = _ready(left, states, plan.max_parallel), False
         if failed := next((each.id for each in members if states[each.id] in _BLOCKING), None):

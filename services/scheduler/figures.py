@@ -37,18 +37,14 @@ class Figures(Collector):
 
     def collect(self) -> Iterable[Metric]:
         """Called from a thread."""
-        return asyncio.run_coroutine_threadsafe(read_figures(self._deployment), self._loop).result(
-            _PATIENCE * 2
-        )
+        return asyncio.run_coroutine_threadsafe(read_figures(self._deployment), self._loop).result(_PATIENCE * 2)
 
 
 async def read_figures(deployment: Deployment) -> list[Metric]:
     """A source that fails takes only its own figures with it."""
     read = GaugeMetricFamily("nightrounds_figures_read", "1 if the source answered.", labels=["source"])
 
-    async def from_source(
-        source: str, reader: Callable[[Deployment], Awaitable[list[Metric]]]
-    ) -> list[Metric]:
+    async def from_source(source: str, reader: Callable[[Deployment], Awaitable[list[Metric]]]) -> list[Metric]:
         figures = []
         try:
             figures = await asyncio.wait_for(reader(deployment), _PATIENCE)
@@ -76,16 +72,10 @@ async def _from_store(deployment: Deployment) -> list[Metric]:
 async def _from_warehouses(deployment: Deployment) -> list[Metric]:
     """Only the current release knows what readers see after a selection, a resume or a rollback."""
     age = GaugeMetricFamily(
-        "nightrounds_data_age_seconds",
-        "Since a plan's published tables were copied.",
-        labels=["pipeline", "task"],
+        "nightrounds_data_age_seconds", "Since a plan's published tables were copied.", labels=["pipeline", "task"]
     )
-    stale = GaugeMetricFamily(
-        "nightrounds_stale_tables", "Published tables that are stale.", labels=["pipeline"]
-    )
-    read = GaugeMetricFamily(
-        "nightrounds_warehouse_read", "1 if the warehouse answered.", labels=["pipeline"]
-    )
+    stale = GaugeMetricFamily("nightrounds_stale_tables", "Published tables that are stale.", labels=["pipeline"])
+    read = GaugeMetricFamily("nightrounds_warehouse_read", "1 if the warehouse answered.", labels=["pipeline"])
 
     async def tables_at(revision: int) -> list[Table]:
         async with asyncio.timeout(_PATIENCE - 1):
@@ -118,9 +108,7 @@ async def _from_broker(deployment: Deployment) -> list[Metric]:
     counts = Counter({queue.name: 0 for queue in DURABLE})
     for parked in await list_parked(deployment):
         counts[parked.queue] += parked.copies
-    gauge = GaugeMetricFamily(
-        "nightrounds_parked_messages", "By the queue that they came from.", labels=["queue"]
-    )
+    gauge = GaugeMetricFamily("nightrounds_parked_messages", "By the queue that they came from.", labels=["queue"])
     for queue, count in counts.items():
         gauge.add_metric([queue or "unknown"], count)
     return [gauge]

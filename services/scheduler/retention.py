@@ -51,9 +51,7 @@ async def _prune_mail(store: Store, age: timedelta) -> None:
 
 async def _prune_pipeline(deployment: Deployment, name: str) -> None:
     store, other = deployment.store, runs.alias("other")
-    being_resumed = exists().where(
-        other.c.finished_at.is_(None), other.c.request["resumes"].as_integer() == runs.c.id
-    )
+    being_resumed = exists().where(other.c.finished_at.is_(None), other.c.request["resumes"].as_integer() == runs.c.id)
     old_run = (
         (runs.c.pipeline == name)
         & (runs.c.finished_at < func.now() - timedelta(days=deployment.settings.keep_runs_days))
@@ -99,9 +97,7 @@ async def _prune_blobs(store: Store) -> None:
         # A save locks the blobs that it reuses. So lock these, and only then look again.
         free = select(blobs.c.sha256).where(blobs.c.sha256 == func.any(found))
         locked = (await transaction.execute(free.with_for_update(skip_locked=True))).scalars().all()
-        await transaction.execute(
-            delete(blobs).where(blobs.c.sha256 == func.any(locked), blobs.c.sha256.in_(unused))
-        )
+        await transaction.execute(delete(blobs).where(blobs.c.sha256 == func.any(locked), blobs.c.sha256.in_(unused)))
 
 
 async def _delete(store: Store, key: Column[Any], doomed: ColumnElement[bool], at_once: int) -> None:

@@ -39,9 +39,7 @@ async def fire_schedules(deployment: Deployment) -> None:
 
 async def fire_due(transaction: Transaction, pipeline: Pipeline, revision: int, now: datetime) -> None:
     """The caller holds the pipeline's row lock. The next tick is counted from now, so missed ones fire as one."""
-    schedules = {
-        id: task.schedule for id, task in pipeline.tasks.items() if task.schedule and task.settings.enabled
-    }
+    schedules = {id: task.schedule for id, task in pipeline.tasks.items() if task.schedule and task.settings.enabled}
     mine = ticks.c.pipeline == pipeline.name
     known = {row.task: row for row in await transaction.execute(select(ticks).where(mine))}
     if gone := known.keys() - schedules.keys():
@@ -53,11 +51,7 @@ async def fire_due(transaction: Transaction, pipeline: Pipeline, revision: int, 
             if row.due_at > now:
                 continue
             due.append(id)
-        values = {
-            "cron": schedule.cron,
-            "zone": schedule.zone,
-            "due_at": next_tick(schedule.cron, schedule.zone, now),
-        }
+        values = {"cron": schedule.cron, "zone": schedule.zone, "due_at": next_tick(schedule.cron, schedule.zone, now)}
         await transaction.execute(
             insert(ticks)
             .values(pipeline=pipeline.name, task=id, **values)

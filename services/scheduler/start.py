@@ -39,9 +39,7 @@ async def start_run(deployment: Deployment, run: Run) -> Run:
             reason = Reason.SUPERSEDED if isinstance(refused, Conflict) else Reason.REFUSED
             return await move_run(transaction, run, RunState.FAILED, reason, str(refused))
         await _write_tasks(transaction, run, plan)
-        return await move_run(
-            transaction, run, RunState.RUNNING, Reason.WORKING, plan=plan.model_dump(mode="json")
-        )
+        return await move_run(transaction, run, RunState.RUNNING, Reason.WORKING, plan=plan.model_dump(mode="json"))
 
 
 async def _plan(transaction: Transaction, pipeline: Pipeline, run: Run) -> Plan:
@@ -63,12 +61,7 @@ async def _must_wait(transaction: Transaction, run: Run) -> bool:
 
 
 async def _write_tasks(transaction: Transaction, run: Run, plan: Plan) -> None:
-    waiting = {
-        "run": run.id,
-        "state": TaskState.PENDING,
-        "reason": Reason.WAITING,
-        "message": Reason.WAITING.sentence,
-    }
+    waiting = {"run": run.id, "state": TaskState.PENDING, "reason": Reason.WAITING, "message": Reason.WAITING.sentence}
     rows = [
         task.model_dump(mode="json", exclude={"reused"}) | waiting | {"position": position}
         for position, task in enumerate(plan.tasks)

@@ -15,9 +15,7 @@ from shared.worker.deployment import Deployment
 
 _COLUMNS = (tasks.c.id.label("task"), *tasks.c["run", "stage", "state", "reason", "message", "attempts"])
 _OPEN_TASKS = (
-    select(runs.c.pipeline, *_COLUMNS)
-    .join(runs, runs.c.id == tasks.c.run)
-    .where(runs.c.finished_at.is_(None))
+    select(runs.c.pipeline, *_COLUMNS).join(runs, runs.c.id == tasks.c.run).where(runs.c.finished_at.is_(None))
 )
 _SESSIONS = table("pg_stat_activity", column("datname"), column("backend_start"))
 _ANSWERING_SINCE = select(func.min(_SESSIONS.c.backend_start)).filter_by(datname=func.current_database())
@@ -47,9 +45,7 @@ async def resend_lost(deployment: Deployment) -> None:
         async with deployment.store.transaction() as transaction:
             touched = await transaction.execute(
                 update(tasks)
-                .where(
-                    tuple_(tasks.c.run, tasks.c.id).in_([(task.run, task.task) for task in waiting]), *overdue
-                )
+                .where(tuple_(tasks.c.run, tasks.c.id).in_([(task.run, task.task) for task in waiting]), *overdue)
                 .values(changed_at=func.now())
                 .returning(*_COLUMNS)
             )

@@ -4,15 +4,7 @@ from services.transform import care_gaps, measures, queries, risk_models
 from services.transform.omop.automation import build_post_automation, build_pre_automation
 from services.transform.omop.step import build_step
 from shared.definitions.omop import PostAutomation, PreAutomation, Step
-from shared.definitions.queries import (
-    CareGap,
-    FactorModel,
-    Measure,
-    MeasureResults,
-    Model,
-    Population,
-    RiskModel,
-)
+from shared.definitions.queries import CareGap, FactorModel, Measure, MeasureResults, Model, Population, RiskModel
 from shared.definitions.task import TaskSettings
 from shared.runs.outcome import Outcome
 from shared.warehouse.build import Builder, Job

@@ -41,9 +41,7 @@ async def build_care_gap(build: Build) -> Outcome:
     earlier = build.earlier(name) if job.request.is_full_build else None
     if earlier and earlier.as_of > job.as_of:
         build.keep(earlier.model_copy(update={"fingerprint": job.pipeline.fingerprints[job.task.id]}))
-        warning = (
-            f"{name} already reaches {earlier.as_of}, so this run for an earlier date left it as it was."
-        )
+        warning = f"{name} already reaches {earlier.as_of}, so this run for an earlier date left it as it was."
         return (await finish(build, rows)).model_copy(update={"warnings": (warning,)})
     history = build.draft(name)
     await build.execute(f"""

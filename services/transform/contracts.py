@@ -48,9 +48,7 @@ async def enforce(build: Build, relation: str, contract: Contract) -> dict[str, 
     ]
     if contract.once_a_patient:
         repeats = "count(patient_id) - count(distinct patient_id)"
-        faults.append(
-            ("repeat a patient, who must appear once", repeats, repeated(relation, ("patient_id",)))
-        )
+        faults.append(("repeat a patient, who must appear once", repeats, repeated(relation, ("patient_id",))))
     (counts,) = await build.fetch(f"select {', '.join(count for _, count, _ in faults)} from {relation}")
     for (fault, _, rows), count in zip(faults, counts, strict=True):
         if count:

@@ -65,17 +65,7 @@ class Workshop:
         """One task, without its checks: those judge the full build."""
         task, request = _unchecked(pipeline.tasks[id]), RunRequest(target=self.target, inline=True)
         inputs = inputs_of(pipeline, task, tables)
-        job = Job(
-            self.warehouse,
-            pipeline,
-            task,
-            request,
-            self.run.id,
-            key or self.new_key(),
-            self.as_of,
-            inputs,
-            {},
-        )
+        job = Job(self.warehouse, pipeline, task, request, self.run.id, key or self.new_key(), self.as_of, inputs, {})
         return _by_steady_name((await build_task(job)).tables)
 
     async def build_all(

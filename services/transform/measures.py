@@ -30,9 +30,7 @@ async def build_measure(build: Build) -> Outcome:
         columns = await enforce(build, one_period, MEASURE)
         await build.require_columns(one_period, measure.strata, "strata")
         for name in columns.keys() & dates.keys():
-            if await build.fetch(
-                f"select from {one_period} where {name} is distinct from '{dates[name]}' limit 1"
-            ):
+            if await build.fetch(f"select from {one_period} where {name} is distinct from '{dates[name]}' limit 1"):
                 raise broken(build, f'a column named "{name}" must be :{name}; give this one another name')
         excluded = "exclusion" if "exclusion" in columns else "false"
         for stratum in (None, *measure.strata):

@@ -38,9 +38,7 @@ async def _with_levels(build: Build, scores: str) -> Outcome:
     task = build.job.task
     table, levels = build.draft(task.produces[0]), task.settings_as(RiskModel).levels
     # As numeric, because a real 0.7 is a little less than the bound 0.7.
-    cases = [
-        f"when score::numeric >= {bound:f} then {literal(name)}" for name, bound in reversed(levels.items())
-    ]
+    cases = [f"when score::numeric >= {bound:f} then {literal(name)}" for name, bound in reversed(levels.items())]
     level = f", case {' '.join(cases)} end as level" if levels else ""
     rows = await build.execute(f"create table {table} as select *{level} from {scores}")
     found = await build.fetch(f"select level, count(*) from {table} group by 1") if levels else []

@@ -36,6 +36,4 @@ async def serve(deployment: Deployment, options: ServeOptions) -> None:
         if not options.stages or "publish" in options.stages:
             tidy = partial(tidy_after, deployment)
             group.create_task(deployment.broker.consume(TIDY, tidy, prefetch=1, stop=deployment.stop))
-            group.create_task(
-                deployment.every(deployment.settings.tidy_seconds, partial(tidy_all, deployment))
-            )
+            group.create_task(deployment.every(deployment.settings.tidy_seconds, partial(tidy_all, deployment)))

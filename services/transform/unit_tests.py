@@ -40,9 +40,7 @@ async def run_test(assignment: Assignment) -> Outcome:
     known = {**await published_tables(warehouse), **loaded}
     _refuse_misspelt(pipeline, test, scope, known)
     given = await workshop.make(pipeline, path, {}, _Given(pipeline, test, rows, known).create)
-    built = await workshop.build_all(
-        pipeline, scope.builds, loaded | {table.name: table for table in given.tables}
-    )
+    built = await workshop.build_all(pipeline, scope.builds, loaded | {table.name: table for table in given.tables})
     for error in built.failed.values():
         if isinstance(error, TaskFailed) and error.private:
             await keep_evidence(warehouse, run.build, assignment.task, "error", error.private)
@@ -54,9 +52,7 @@ async def run_test(assignment: Assignment) -> Outcome:
     verdict = _Verdict(test, result, may_quote=not _reads_outside(pipeline, scope.builds))
     if fault := (await workshop.make(pipeline, path, readable({result.name: result}), verdict.judge)).message:
         where = f"Its rows are in {delivery.into}.{delivery.tables[labels[test.name]]}."
-        raise TaskFailed(
-            Reason.TEST_FAILED, test.problem(f"{fault}\n{where}", "expect"), details=delivery.details
-        )
+        raise TaskFailed(Reason.TEST_FAILED, test.problem(f"{fault}\n{where}", "expect"), details=delivery.details)
     return Outcome(rows=result.rows, details=delivery.details)
 
 
@@ -81,9 +77,7 @@ def _result(pipeline: Pipeline, test: UnitTest, tables: Tables) -> Table:
 def _reads_outside(pipeline: Pipeline, ids: Collection[str]) -> bool:
     """A table that is not the pipeline's is read as it is, and may hold real patients."""
     tasks = [pipeline.tasks[id] for id in ids]
-    return any(
-        not read.for_check and not pipeline.owners.get(read.table) for task in tasks for read in task.reads
-    )
+    return any(not read.for_check and not pipeline.owners.get(read.table) for task in tasks for read in task.reads)
 
 
 @dataclass(frozen=True)
@@ -96,9 +90,7 @@ class _Given:
 
     async def create(self, build: Build) -> Outcome:
         for name, rows in self.rows.items():
-            columns = ", ".join(
-                f"{ident(column)} {kind}" for column, kind in (await self._types(build, name)).items()
-            )
+            columns = ", ".join(f"{ident(column)} {kind}" for column, kind in (await self._types(build, name)).items())
             await build.execute(f"create table {build.draft(name)} ({columns})")
             build.add(name, await _fill(build, self.test, build.draft(name), rows, "given", name))
         return Outcome()
@@ -125,9 +117,7 @@ class _Verdict:
         expect, actual, expected = self.test.settings.expect, self.result.relation, build.draft("expected")
         await build.execute(f"create table {expected} as table {actual} with no data")
         await _fill(build, self.test, expected, expect, "expect")
-        columns = list(dict.fromkeys(column for row in expect for column in row)) or list(
-            await build.columns(actual)
-        )
+        columns = list(dict.fromkeys(column for row in expect for column in row)) or list(await build.columns(actual))
         lines = []
         for what, one, other in (("missing", expected, actual), ("not expected", actual, expected)):
             left, right = (
@@ -136,18 +126,11 @@ class _Verdict:
             if rows := [row for (row,) in await build.fetch(f"{left} except all {right} order by 1")]:
                 lines.append(f"{len(rows):,} {'row is' if len(rows) == 1 else 'rows are'} {what}")
                 shown = rows[:_ROWS_SHOWN] if self.may_quote else []
-                lines += [
-                    f"  {json.dumps({name: row[name] for name in columns}, ensure_ascii=False)}"
-                    for row in shown
-                ]
-        return Outcome(
-            message="\n".join([f"{self.result.name} is not as expected.", *lines]) if lines else None
-        )
+                lines += [f"  {json.dumps({name: row[name] for name in columns}, ensure_ascii=False)}" for row in shown]
+        return Outcome(message="\n".join([f"{self.result.name} is not as expected.", *lines]) if lines else None)
 
 
-async def _fill(
-    build: Build, test: UnitTest, relation: str, rows: Sequence[Mapping[str, object]], *where: str
-) -> int:
+async def _fill(build: Build, test: UnitTest, relation: str, rows: Sequence[Mapping[str, object]], *where: str) -> int:
     columns = await build.columns(relation)
     for number, row in enumerate(rows):
         for column in row:

@@ -116,9 +116,7 @@ class Cutter:
         """Gives a digest of the keys, and how many members were found."""
         name = people_of(source)
         everyone, people = build.draft(f"{name} all"), build.draft(name)
-        await run_people_query(
-            build, self.subsample.identities[source], everyone, ["person_id", "patient_key"]
-        )
+        await run_people_query(build, self.subsample.identities[source], everyone, ["person_id", "patient_key"])
         earlier = "select '' as person_id, '' as patient_key where false"
         if self.baseline and name in self.baseline.tables:
             earlier = f"select person_id, patient_key from {self.baseline.tables[name].relation} where member"
@@ -137,9 +135,7 @@ class Cutter:
         named = (rule.patient_key, rule.date_column, *(rule.parent.on if rule.parent else ()))
         for column in filter(None, named):
             if column not in columns:
-                raise Refused(
-                    plan.problem(f'{name} has no column "{column}".{did_you_mean(column, columns)}')
-                )
+                raise Refused(plan.problem(f'{name} has no column "{column}".{did_you_mean(column, columns)}'))
         keys = f"select patient_key from {build.draft(people_of(plan.name))} where member"
         # The offset keeps the date's cast away from other patients' rows.
         theirs = f"select * from {relation} where {belongs(pipeline, name, keys, build.relations)} offset 0"

@@ -36,6 +36,4 @@ async def read_findings(
 def finding_event(pipeline: str, finding: Finding, what: Literal["variance", "accepted"]) -> CanaryEvent:
     facts = finding.model_dump(include={"subsample", "generation", "table", "added", "removed", "changed"})
     run = finding.run if what == "variance" else None
-    return CanaryEvent(
-        pipeline=pipeline, run=run, what=what, finding=finding.id, cause=finding.cause, **facts
-    )
+    return CanaryEvent(pipeline=pipeline, run=run, what=what, finding=finding.id, cause=finding.cause, **facts)

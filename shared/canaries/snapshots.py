@@ -68,9 +68,7 @@ async def pinned_revisions(warehouse: Warehouse) -> dict[int, str]:
     return {revision: subsample for revision, subsample in rows}
 
 
-async def record_first_baseline(
-    warehouse: Warehouse, generation: Generation, build: str, snapshot: Snapshot
-) -> None:
+async def record_first_baseline(warehouse: Warehouse, generation: Generation, build: str, snapshot: Snapshot) -> None:
     """Where two runs race, the first stands."""
     async with warehouse.owner() as connection:
         await _insert(connection, generation, build, "baseline", snapshot, [])
@@ -111,8 +109,7 @@ async def advance_baselines(connection: "asyncpg.Connection") -> None:
         )
         await connection.execute("update nightrounds.snapshots set state = 'baseline' where id = $1", id)
         await connection.execute(
-            "update nightrounds.findings set settled = true where id = any($1) and accepted_at is not null",
-            findings,
+            "update nightrounds.findings set settled = true where id = any($1) and accepted_at is not null", findings
         )
 
 

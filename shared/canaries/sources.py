@@ -76,9 +76,7 @@ def belongs(pipeline: Pipeline, name: str, keys: str, relations: Mapping[str, st
         return "false"
     parent = parents_of(pipeline, name)[0]
     key = (rule_of(pipeline, parent) or TablePlan()).key
-    theirs = (
-        f"select {_as_text(key)} from {relations[parent]} where {belongs(pipeline, parent, keys, relations)}"
-    )
+    theirs = f"select {_as_text(key)} from {relations[parent]} where {belongs(pipeline, parent, keys, relations)}"
     return f"({_as_text(rule.parent.on)}) in ({theirs})"
 
 

@@ -19,9 +19,7 @@ def _upgrade(connection: Connection) -> None:
     from alembic import command, config, util
 
     settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option(
-        "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
-    )
+    settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     try:
         command.upgrade(settings, "head")
     except util.CommandError as error:

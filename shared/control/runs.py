@@ -38,12 +38,7 @@ def run_event(run: Run, *, stopping: bool = False) -> RunEvent:
 
 
 async def request_run(
-    transaction: Transaction,
-    pipeline: Pipeline,
-    revision: int,
-    request: RunRequest,
-    by: str,
-    key: str | None = None,
+    transaction: Transaction, pipeline: Pipeline, revision: int, request: RunRequest, by: str, key: str | None = None
 ) -> Run:
     """With a `key` that was used before, gives the run that it made then."""
     statement = (
@@ -142,6 +137,4 @@ async def get_history(database: Database, pipeline: str, request: RunRequest) ->
         raise Conflict(f"Run {last} has published since run {request.resumes}: nightrounds run {pipeline}")
     earlier = select(tasks.c.id, tasks.c.state, tasks.c.fingerprint).where(tasks.c.run == request.resumes)
     rows = await database.execute(earlier)
-    return History(
-        published, {row.id: row.fingerprint if row.state == TaskState.SUCCEEDED else None for row in rows}
-    )
+    return History(published, {row.id: row.fingerprint if row.state == TaskState.SUCCEEDED else None for row in rows})

@@ -5,10 +5,7 @@ from sqlalchemy import Boolean, Column, DateTime, ForeignKey, Index, Table, Text
 from shared.control.tables import metadata, now, required, serial_id
 
 passwords = Table(
-    "passwords",
-    metadata,
-    Column("user", ForeignKey("users.name"), primary_key=True),
-    required("argon2", Text),
+    "passwords", metadata, Column("user", ForeignKey("users.name"), primary_key=True), required("argon2", Text)
 )
 
 sessions = Table(

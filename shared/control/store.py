@@ -71,11 +71,7 @@ class Store:
         self.dsn = Connection(url=url).dsn
         self.announce = announce
         self.engine = create_async_engine(
-            "postgresql+asyncpg://",
-            async_creator=self.connect,
-            pool_size=8,
-            max_overflow=16,
-            hide_parameters=True,
+            "postgresql+asyncpg://", async_creator=self.connect, pool_size=8, max_overflow=16, hide_parameters=True
         )
         listen(self.engine.sync_engine, "checkout", _refuse_closed)
         self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
@@ -94,9 +90,7 @@ class Store:
                     "keys": [event.routing_key for event in events],
                     "bodies": [json.dumps(event.envelope()) for event in events],
                 }
-                transaction.announce(
-                    [StoredEvent(*row) for row in await connection.execute(_WRITE_EVENTS, values)]
-                )
+                transaction.announce([StoredEvent(*row) for row in await connection.execute(_WRITE_EVENTS, values)])
         self.announce(transaction.written)
 
     async def execute(self, statement: Executable, values: Any = None) -> Result:

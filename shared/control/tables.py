@@ -101,9 +101,7 @@ runs = Table(
     now("requested_at"),
     moment("started_at"),
     moment("finished_at"),
-    required(
-        "reported", Boolean, server_default="false", comment="whether any mail about its end is written"
-    ),
+    required("reported", Boolean, server_default="false", comment="whether any mail about its end is written"),
     UniqueConstraint("pipeline", "idempotency_key", name="runs_once_per_key"),
     Index("runs_one_per_lane", "pipeline", "lane", unique=True, postgresql_where=text("state = 'running'")),
     Index("runs_by_pipeline", "pipeline", "id"),

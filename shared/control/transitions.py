@@ -16,15 +16,7 @@ from shared.events.models import TaskEvent
 from shared.problems import Problem
 from shared.runs.outcome import Outcome
 from shared.runs.records import Run
-from shared.runs.states import (
-    OPEN_RUN_STATES,
-    OPEN_TASK_STATES,
-    RUN_MOVES,
-    TASK_MOVES,
-    Reason,
-    RunState,
-    TaskState,
-)
+from shared.runs.states import OPEN_RUN_STATES, OPEN_TASK_STATES, RUN_MOVES, TASK_MOVES, Reason, RunState, TaskState
 
 _MOVE_TASKS = text(Path(__file__).with_name("move_tasks.sql").read_text("utf-8"))
 
@@ -58,9 +50,7 @@ async def move_tasks(
     """Gives the tasks that did move, each with those that it depends on."""
     if not ids:
         return {}
-    legal = [
-        state for state, moves in TASK_MOVES.items() if move.to in moves and guard.state in (None, state)
-    ]
+    legal = [state for state, moves in TASK_MOVES.items() if move.to in moves and guard.state in (None, state)]
     # The statement fills in each task's own id, stage and attempts.
     event = TaskEvent(
         pipeline=pipeline,
@@ -98,12 +88,7 @@ async def move_tasks(
 
 
 async def move_run(
-    transaction: Transaction,
-    run: Run,
-    to: RunState,
-    reason: Reason,
-    message: str | None = None,
-    **values: Any,
+    transaction: Transaction, run: Run, to: RunState, reason: Reason, message: str | None = None, **values: Any
 ) -> Run:
     """The caller holds the run's row lock, so a move that finds another state is a bug."""
     if to not in RUN_MOVES.get(run.state, ()):

@@ -206,9 +206,7 @@ class AcquisitionPlan(TaskSettings):
                     raise ValueError(f"these parents form a cycle: {' -> '.join([*seen, parent.table])}")
                 table = tables[parent.table]
                 if len(table.key) != len(parent.on):
-                    raise ValueError(
-                        f"{parent.table} needs a `key` with as many columns as `on` in {seen[-1]}"
-                    )
+                    raise ValueError(f"{parent.table} needs a `key` with as many columns as `on` in {seen[-1]}")
                 seen.append(parent.table)
         return self
 
@@ -226,9 +224,7 @@ def read_plans(folder: Folder, pipeline: PipelineSettings) -> list[Task]:
                     file.path,
                     plan,
                     digest_of(file.content),
-                    produces=tuple(
-                        f"{name}.{table}" for table in [*plan.named, *(["*"] if plan.patterns else [])]
-                    ),
+                    produces=tuple(f"{name}.{table}" for table in [*plan.named, *(["*"] if plan.patterns else [])]),
                     schedule=Schedule(plan.schedule, zone) if plan.schedule else None,
                 )
             )

@@ -15,6 +15,4 @@ class Bundle(Frozen):
 
     @classmethod
     def of(cls, files: Mapping[str, bytes], revision: int | None = None) -> "Bundle":
-        return cls(
-            files={path: base64.b64encode(content) for path, content in files.items()}, revision=revision
-        )
+        return cls(files={path: base64.b64encode(content) for path, content in files.items()}, revision=revision)

@@ -17,13 +17,7 @@ def _as_written(value: Any) -> Any:
         raise ValueError("put quotes around a value with a point, or 250.00 would be read as 250.0")
     if value is None:
         raise ValueError("NULL is always accepted, so leave it out; not_null is the check for it")
-    return (
-        value
-        if isinstance(value, list | dict)
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    return value if isinstance(value, list | dict) else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 _Value = Annotated[str, BeforeValidator(_as_written, json_schema_input_type=str | int | bool)]

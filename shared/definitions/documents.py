@@ -45,9 +45,7 @@ def decode(path: str, content: bytes) -> str:
         line = content.count(b"\n", 0, error.start) + 1
         raise Refused(Problem("this line is not UTF-8; save the file as UTF-8", path, line)) from None
     if "\0" in text:
-        raise Refused(
-            Problem.at("this is a NUL character; save the file as UTF-8", path, text, text.index("\0"))
-        )
+        raise Refused(Problem.at("this is a NUL character; save the file as UTF-8", path, text, text.index("\0")))
     return text
 
 
@@ -153,9 +151,7 @@ def _problems(
 
 def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
     def fields(models: list[type[BaseModel]]) -> dict[str, Any]:
-        return {
-            each.alias or name: each.annotation for one in models for name, each in one.model_fields.items()
-        }
+        return {each.alias or name: each.annotation for one in models for name, each in one.model_fields.items()}
 
     def models_in(annotation: Any) -> list[type[BaseModel]]:
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):

@@ -36,12 +36,7 @@ def check_files(files: Files) -> None:
     # Each SQL file in a stage's folder is a task, so most excess is found here, before anything is parsed.
     check_task_count(sum(path.partition("/")[0] in STAGES and path.endswith(".sql") for path in files))
     for path, content in files.items():
-        if (
-            "\\" in path
-            or not path.isprintable()
-            or len(path) > 500
-            or {"", ".", ".."} & set(path.split("/"))
-        ):
+        if "\\" in path or not path.isprintable() or len(path) > 500 or {"", ".", ".."} & set(path.split("/")):
             raise Refused(f"{path[:100]!r} is not a path inside a pipeline's folder.")
         if len(content) > MAX_FILE_BYTES:
             raise Refused(Problem(f"a file may be at most {MAX_FILE_BYTES // 2**20} MB", path))
@@ -93,9 +88,7 @@ class Folder:
         for file in self.take(folder, *YAML):
             with self.collecting():
                 if file.name in found:
-                    raise Refused(
-                        Problem(f'another file in {folder}/ is also named "{file.name}"', file.path)
-                    )
+                    raise Refused(Problem(f'another file in {folder}/ is also named "{file.name}"', file.path))
                 found[file.name] = file.read(model)
         return found
 
@@ -115,9 +108,7 @@ class Folder:
                 message = f"files in {folder}/ end in {' or '.join(self._suffixes[folder])}"
             else:
                 hint = did_you_mean(folder, self._suffixes) if slash else ""
-                message = "this file fits no folder." + (
-                    hint or f" The folders are {', '.join(self._suffixes)}."
-                )
+                message = "this file fits no folder." + (hint or f" The folders are {', '.join(self._suffixes)}.")
             self.problems.append(Problem(message, path, 1))
         if self.problems:
             raise Refused(*self.problems)

@@ -31,9 +31,7 @@ def _read_functions(folder: Folder) -> Functions:
         with folder.collecting():
             script = parse_functions(file.path, sql_text(file))
             if taken := sorted(script.defines & functions.keys(), key=len):
-                message = (
-                    f"{functions[taken[0]].path} also defines {taken[0]}; keep its overloads in one file"
-                )
+                message = f"{functions[taken[0]].path} also defines {taken[0]}; keep its overloads in one file"
                 raise Refused(Problem(message, file.path))
             functions |= dict.fromkeys(script.defines, script)
     return functions
@@ -82,9 +80,7 @@ def _with_checks(task: Task, files: Files) -> Task:
         if each.script:
             reads += Read.all_in(each.script)
         if each.referenced and (written := each.check.references):
-            reads.append(
-                Read(each.referenced, qualified="." in written.table, line=_line_of(written.table, text))
-            )
+            reads.append(Read(each.referenced, qualified="." in written.table, line=_line_of(written.table, text)))
     return replace(task, checks=linked, reads=(*task.reads, *_check_reads(task, reads)))
 
 

@@ -40,7 +40,5 @@ def read_lookups(folder: Folder, pipeline: PipelineSettings) -> list[Task]:
             digest = digest_of(file.content, beside.content if beside else "")
             path = beside.path if beside else None
             tasks.append(Task("acquisition", table, file.path, lookup, digest, (table,), beside=path))
-    folder.problems += [
-        Problem("no CSV file of this name lies beside it", file.path, 1) for file in settings.values()
-    ]
+    folder.problems += [Problem("no CSV file of this name lies beside it", file.path, 1) for file in settings.values()]
     return tasks

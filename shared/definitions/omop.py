@@ -100,9 +100,7 @@ def read_omop(folder: Folder, pipeline: PipelineSettings, others: Collection[Tas
     concepts, files, omop = folder.take_one(LOCAL_CONCEPTS), folder.take("omop"), pipeline.omop
     if omop is None:
         if files or concepts:
-            message = (
-                'the folder omop/ needs a line here, such as `omop: {version: "5.4", vocabulary: athena}`'
-            )
+            message = 'the folder omop/ needs a line here, such as `omop: {version: "5.4", vocabulary: athena}`'
             folder.problems.append(Problem(message, "pipeline.yml"))
         return []
     with folder.collecting():
@@ -121,17 +119,11 @@ def read_omop(folder: Folder, pipeline: PipelineSettings, others: Collection[Tas
         with folder.collecting():
             check_step_name(name, own[0].path)
             sources = read_step_folder(f"omop/{name}/", own, omop.version)
-            read[name] = (
-                sources,
-                _with_sources(overlay(sources, omop.version), sources.step, [*earlier, "vocab.*"]),
-            )
+            read[name] = (sources, _with_sources(overlay(sources, omop.version), sources.step, [*earlier, "vocab.*"]))
     steps: list[Task] = []
     if len(read) == len(by_step):  # otherwise a producer would seem to be missing
         with folder.collecting():
-            digests = {
-                name: digest_of(*(x for f in own for x in (f.path, f.content)))
-                for name, own in by_step.items()
-            }
+            digests = {name: digest_of(*(x for f in own for x in (f.path, f.content))) for name, own in by_step.items()}
             steps = _step_tasks(read, digests, omop)
     return [*_automation(omop, concepts, steps), *steps]
 
@@ -209,12 +201,8 @@ def _step_tasks(
     try:
         order = put_in_order(ports, may_feed_itself=True)
     except Cycle as cycle:
-        links = "; ".join(
-            f"{consumer} needs {what} from {producer}" for consumer, what, producer in cycle.links
-        )
-        raise Refused(
-            Problem(f"these steps form a cycle: {links}", _path(read[cycle.links[0][0]][0]))
-        ) from None
+        links = "; ".join(f"{consumer} needs {what} from {producer}" for consumer, what, producer in cycle.links)
+        raise Refused(Problem(f"these steps form a cycle: {links}", _path(read[cycle.links[0][0]][0]))) from None
     mapped = frozenset(
         inner.name().lower()
         for arrow in every
@@ -235,10 +223,7 @@ def _step_tasks(
             *(rule for arrow in own for rule in arrow.rules),
             *(rule for rival in theirs for rule in (*rival.arrow.filters, rival.concept)),
         ]
-        tables = {
-            *(arrow.source for arrow in own if arrow.source),
-            *(t for r in rules for t in r.expression.tables),
-        }
+        tables = {*(arrow.source for arrow in own if arrow.source), *(t for r in rules for t in r.expression.tables)}
         around = (sorted(after), sorted(mapped & ports[name].sequences), sees_all_persons, sorted(tables))
         tasks.append(
             Task(
@@ -246,9 +231,7 @@ def _step_tasks(
                 name,
                 _path(sources),
                 Step(**dict(sources.step), omop=omop, plan=plan),
-                digest_of(
-                    digests[name], omop.version, repr(around), *(digests[rival.step] for rival in theirs)
-                ),
+                digest_of(digests[name], omop.version, repr(around), *(digests[rival.step] for rival in theirs)),
                 produces=(f"{pieces_schema(name)}.*",),
                 reads=() if mapping.needs_rule else tuple(map(Read, sorted(tables))),
                 after=(VOCABULARY, f"omop/{PRE}", *(f"omop/{other}" for other in after)),
@@ -282,9 +265,7 @@ def _require_producers(arrows: list[Arrow]) -> None:
 
 def _order_arrows(arrows: tuple[Arrow, ...], rivals: Mapping[Arrow, list[Rival]]) -> tuple[Arrow, ...]:
     try:
-        return tuple(
-            put_in_order({each: Ports.of([each], rivals) for each in arrows}, may_feed_itself=False).nodes
-        )
+        return tuple(put_in_order({each: Ports.of([each], rivals) for each in arrows}, may_feed_itself=False).nodes)
     except Cycle as cycle:
         links = "; ".join(f"{a.place.label} needs {what} from {b.place.label}" for a, what, b in cycle.links)
         raise Refused(cycle.links[0][0].place.problem(f"its arrows form a cycle: {links}")) from None

@@ -21,11 +21,7 @@ from shared.definitions.unit_tests import UnitTest, read_unit_tests
 from shared.definitions.wiring import Owners, wire
 from shared.problems import Problem, Refused
 
-_TASK_READERS: tuple[Callable[[Folder, PipelineSettings], list[Task]], ...] = (
-    read_plans,
-    read_lookups,
-    read_queries,
-)
+_TASK_READERS: tuple[Callable[[Folder, PipelineSettings], list[Task]], ...] = (read_plans, read_lookups, read_queries)
 
 
 @dataclass(frozen=True)
@@ -56,9 +52,7 @@ class Pipeline:
 def read_settings(folder: Folder) -> PipelineSettings:
     file = folder.take_one("pipeline.yml", "pipeline.yaml")
     if file is None:
-        raise Refused(
-            Problem("this file is missing; it needs one line, such as `name: clinic`", "pipeline.yml")
-        )
+        raise Refused(Problem("this file is missing; it needs one line, such as `name: clinic`", "pipeline.yml"))
     return file.read(PipelineSettings)
 
 
@@ -81,6 +75,4 @@ def load_pipeline(files: Files) -> Pipeline:
     for test in unit_tests.values():
         test.scope(tasks, owners, graph)  # refuses one that names what is not there
     order = networkx.lexicographical_topological_sort(graph, key=lambda id: RANK[tasks[id].stage])
-    return Pipeline(
-        settings, files, {id: tasks[id] for id in order}, owners, graph, subsamples, unit_tests, studies
-    )
+    return Pipeline(settings, files, {id: tasks[id] for id in order}, owners, graph, subsamples, unit_tests, studies)

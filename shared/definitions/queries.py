@@ -106,9 +106,9 @@ class MeasureResults(TaskSettings):
 class Alert(TaskSettings):
     recipients: Addresses = Field(min_length=1)
     subject: str | None = Field(default=None, max_length=200, pattern=r"^[^\r\n]*$")
-    when: Annotated[
-        str, AfterValidator(lambda when: when if when == AFTER_PIPELINE else check_cron(when))
-    ] = AFTER_PIPELINE
+    when: Annotated[str, AfterValidator(lambda when: when if when == AFTER_PIPELINE else check_cron(when))] = (
+        AFTER_PIPELINE
+    )
     timezone: Zone | None = None
     pause: Duration | None = None
     """After it fires, it stays quiet for this long."""
@@ -162,9 +162,7 @@ def read_queries(folder: Folder, pipeline: PipelineSettings) -> list[Task]:
 
 def _read_query(stage: str, file: File, pipeline: PipelineSettings) -> Task:
     schema, name, text = STAGES[stage].schema, file.name, sql_text(file)
-    settings = read_document(
-        SETTINGS[stage], file.path, _header(file.path, text, SETTINGS[stage].model_fields)
-    )
+    settings = read_document(SETTINGS[stage], file.path, _header(file.path, text, SETTINGS[stage].model_fields))
     script = parse_script(file.path, text, schema)
     is_measure = isinstance(settings, Measure)
     check_parameters(script, ["as_of", "period_start", "period_end"] if is_measure else ["as_of"])

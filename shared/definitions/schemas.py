@@ -41,9 +41,7 @@ KINDS = {
 
 def json_schema(name: str) -> JsonSchemaValue:
     if name not in KINDS:
-        raise Refused(
-            f'There is no schema "{name}".{did_you_mean(name, KINDS)} There are {", ".join(KINDS)}.'
-        )
+        raise Refused(f'There is no schema "{name}".{did_you_mean(name, KINDS)} There are {", ".join(KINDS)}.')
     schema = KINDS[name].model.model_json_schema(schema_generator=_AsWritten)
     return {"$schema": _AsWritten.schema_dialect, **schema, "title": name}
 

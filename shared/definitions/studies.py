@@ -116,9 +116,7 @@ class Form(Definition):
         if odd := [name for name in self.columns if not name[0].isalnum()]:
             raise ValueError(f'the name of the column "{odd[0]}" must begin with a letter or a digit')
         if self.merge and "person_id" not in self.merge.key:
-            raise ValueError(
-                "a merge's key must include person_id, or one patient's row could join another's"
-            )
+            raise ValueError("a merge's key must include person_id, or one patient's row could join another's")
         if self.merge and self.merge.latest and self.merge.latest.lower() not in names:
             raise ValueError("`latest` must be one of the form's columns")
         return self
@@ -167,9 +165,7 @@ class Study(Definition):
                 yield message, ("forms", index, key)
 
 
-def _form_mistakes(
-    form: Form, extract: Extract, targets: list[str], dates: Dates | None
-) -> Iterator[tuple[str, str]]:
+def _form_mistakes(form: Form, extract: Extract, targets: list[str], dates: Dates | None) -> Iterator[tuple[str, str]]:
     table = extract.tables.get(form.table)
     if table is None:
         yield f'the extract has no table "{form.table}".{did_you_mean(form.table, extract.tables)}', "table"
@@ -177,9 +173,7 @@ def _form_mistakes(
     if table.reference:
         yield f"a form's table needs a patient_key, and {form.table} has none", "table"
     if dates and not (form.dated_by(table) or table.undated):
-        remedy = (
-            f"In the extract, give {form.table} a date_column, or `undated: true` to deliver all its rows."
-        )
+        remedy = f"In the extract, give {form.table} a date_column, or `undated: true` to deliver all its rows."
         yield f"nothing says which date of this form the study's `dates` apply to. {remedy}", "table"
     if form.merge:
         if form.merge.into not in targets:

@@ -101,8 +101,7 @@ def _read(file: File) -> Subsample:
         raise Refused(Problem(f"a subsample's name becomes a table's, so use {rule}", file.path))
     settings = file.read(SubsampleSettings)
     identities = {
-        name: _script(file, source.identity, "sources", name, "identity")
-        for name, source in settings.sources.items()
+        name: _script(file, source.identity, "sources", name, "identity") for name, source in settings.sources.items()
     }
     cohort = None if settings.cohort is None else _script(file, settings.cohort, "cohort")
     return Subsample(file.name, file.path, settings, identities, cohort)

@@ -79,9 +79,7 @@ class UnitTest:
                 raise Refused(self.problem(message, section, name))
         plans = {id for id in needed if isinstance(tasks[id].settings, AcquisitionPlan)}
         loads = {id for id in needed - plans if tasks[id].stage == "acquisition"}
-        empty = [
-            name for name in read - settings.given.keys() if f"acquisition/{split_name(name)[0]}" in plans
-        ]
+        empty = [name for name in read - settings.given.keys() if f"acquisition/{split_name(name)[0]}" in plans]
         groups = (needed - plans - loads, loads, empty, settings.given.keys() - read)
         return Scope(*(tuple(sorted(each)) for each in groups))
 

@@ -51,21 +51,15 @@ def _as_list(value: Any) -> Any:
 
 
 Name = Annotated[
-    str,
-    _matching(r"[a-z][a-z0-9_-]{0,39}", "a name is up to 40 of a-z, 0-9, _ and -, starting with a letter"),
+    str, _matching(r"[a-z][a-z0-9_-]{0,39}", "a name is up to 40 of a-z, 0-9, _ and -, starting with a letter")
 ]
 Identifier = Annotated[str, AfterValidator(check_identifier)]
-Identifiers = Annotated[
-    tuple[Identifier, ...],
-    BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
-]
+Identifiers = Annotated[tuple[Identifier, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 ConnectionName = Annotated[
     str, _matching(NAME, "give a connection's name, not its URL or path; `nightrounds connect` adds one")
 ]
 Address = Annotated[str, _matching(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w.-]+", "this is not an e-mail address")]
 Addresses = Annotated[tuple[Address, ...], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
-Duration = Annotated[
-    timedelta, BeforeValidator(_duration), WithJsonSchema({"type": "string", "pattern": _DURATION})
-]
+Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema({"type": "string", "pattern": _DURATION})]
 Cron = Annotated[str, AfterValidator(check_cron)]
 Zone = Annotated[str, AfterValidator(_zone)]

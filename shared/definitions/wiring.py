@@ -44,9 +44,7 @@ def wire(tasks: Mapping[str, Task], owners: Owners) -> "networkx.DiGraph[str]":
         for read in task.reads:
             if owner := owners.get(read.table):
                 needed.append((owner, read))
-            elif task.settings.enabled and (
-                not read.qualified or split_name(read.table)[0] in owners.schemas
-            ):
+            elif task.settings.enabled and (not read.qualified or split_name(read.table)[0] in owners.schemas):
                 problems.append(task.problem(_unknown_table(task, read, owners), read))
         for name in task.settings.depends_on:
             if owner := _stated(name, task, tasks, owners):

@@ -19,9 +19,7 @@ def asyncapi_document() -> dict[str, Any]:
         "info": {"title": "Nightrounds events", "version": version("nightrounds")},
         "defaultContentType": CONTENT_TYPE,
         "channels": {name: _channel(name, model) for name, model in channels.items()},
-        "operations": {
-            name: {"action": "send", "channel": {"$ref": f"#/channels/{name}"}} for name in channels
-        },
+        "operations": {name: {"action": "send", "channel": {"$ref": f"#/channels/{name}"}} for name in channels},
         "components": {"schemas": schemas["$defs"]},
     }
 
@@ -40,10 +38,6 @@ def _channel(name: str, model: type[Event]) -> dict[str, Any]:
         "address": name + ".{pipeline}.{detail}",
         "description": model.__doc__,
         "parameters": {"pipeline": {}, "detail": {}},
-        "bindings": {
-            "amqp": {"is": "routingKey", "exchange": {"name": EXCHANGE, "type": "topic", "durable": True}}
-        },
-        "messages": {
-            name: {"payload": {"type": "object", "required": list(properties), "properties": properties}}
-        },
+        "bindings": {"amqp": {"is": "routingKey", "exchange": {"name": EXCHANGE, "type": "topic", "durable": True}}},
+        "messages": {name: {"payload": {"type": "object", "required": list(properties), "properties": properties}}},
     }

@@ -77,9 +77,7 @@ class Broker:
     async def publish(self, routing_key: str, body: bytes) -> None:
         """Returns once the broker has confirmed the message."""
         _, exchange = await self.open()
-        message = aio_pika.Message(
-            body, content_type=CONTENT_TYPE, delivery_mode=aio_pika.DeliveryMode.PERSISTENT
-        )
+        message = aio_pika.Message(body, content_type=CONTENT_TYPE, delivery_mode=aio_pika.DeliveryMode.PERSISTENT)
         async with _calling():
             # Not mandatory: most events are there for whoever may subscribe, and nobody has to.
             await exchange.publish(message, routing_key, mandatory=False)
@@ -110,9 +108,7 @@ class Broker:
             finally:
                 self.consumers[queue] = False
 
-    async def _consume_until_lost(
-        self, queue: Queue, handle: Handler, prefetch: int, stop: asyncio.Event
-    ) -> None:
+    async def _consume_until_lost(self, queue: Queue, handle: Handler, prefetch: int, stop: asyncio.Event) -> None:
         connection, _ = await self.open()
         lost = asyncio.Event()
 
@@ -155,9 +151,7 @@ class Broker:
                 await asyncio.sleep(1)
                 return await _if_possible(message.reject(requeue=True))
             # Sent back, it would use up its deliveries during an outage, and be parked as poison.
-            log.warning(
-                "left an event to the sweep", type=f"{event.family}.{event.name}", error=type(error).__name__
-            )
+            log.warning("left an event to the sweep", type=f"{event.family}.{event.name}", error=type(error).__name__)
         await _if_possible(message.ack())
 
     async def drain(self) -> None:

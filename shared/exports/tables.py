@@ -37,8 +37,7 @@ CONTRACTS = {
     "measurement": Contract(("person_id", "code", "date", "value"), _MENTIONS.required),
     "procedure": _MENTIONS,
     "imaging": Contract(
-        ("person_id", "study_id", "series_id", "date", "modality", "body_site"),
-        ("person_id", "study_id", "series_id"),
+        ("person_id", "study_id", "series_id", "date", "modality", "body_site"), ("person_id", "study_id", "series_id")
     ),
 }
 ID_COLUMNS = ("person_id", "visit_id", "study_id", "series_id", "accession_id")

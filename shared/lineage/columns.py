@@ -247,9 +247,7 @@ class Tracer:
         return Shape(dict.fromkeys(signature.results, sources), opaque=NONE if signature.results else sources)
 
     def _body(self, signature: Signature, given: list[Sources]) -> Shape:
-        arguments = Shape(
-            dict(zip(signature.arguments, [*given, *[NONE] * len(signature.arguments)], strict=False))
-        )
+        arguments = Shape(dict(zip(signature.arguments, [*given, *[NONE] * len(signature.arguments)], strict=False)))
         body = _parse(signature.query or "")
         if body.find(exp.Parameter, exp.Placeholder):
             raise Unreadable

@@ -14,9 +14,7 @@ def as_text(lineage: Lineage) -> list[str]:
     edges = _edges(lineage)
     if lineage.table is None:
         sources = _grouped((target, source) for source, target, _ in edges)
-        return [
-            f"{name} <- {', '.join(sources[name])}" if name in sources else name for name in lineage.tasks
-        ]
+        return [f"{name} <- {', '.join(sources[name])}" if name in sources else name for name in lineage.tasks]
     root = f"{lineage.table}.{lineage.column}" if lineage.column else lineage.table
     task = lineage.tasks.get(lineage.table, root)
     lines = [root if task == root else f"{root} ({task})", "", "reads"]
@@ -33,9 +31,7 @@ def as_text(lineage: Lineage) -> list[str]:
 def as_mermaid(lineage: Lineage) -> str:
     edges = _edges(lineage)
     root = f"{lineage.table}.{lineage.column}" if lineage.column else lineage.table
-    names = dict.fromkeys(
-        [*([root] if root else lineage.tasks), *(name for edge in edges for name in edge[:2])]
-    )
+    names = dict.fromkeys([*([root] if root else lineage.tasks), *(name for edge in edges for name in edge[:2])])
     ids = {name: f"n{number}" for number, name in enumerate(names)}
     lines = [
         *(f'{id}["{_escaped(name)}"]' for name, id in ids.items()),

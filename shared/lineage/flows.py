@@ -120,11 +120,7 @@ class Flows:
     def _links(self) -> Iterator[ColumnLink]:
         for table, shape in self._shapes.items():
             rest = shape.opaque | {Source(passed, None) for passed in shape.passes}
-            for name, sources in (
-                *shape.columns.items(),
-                ("*", rest),
-                (None, self._filters.get(table, NONE)),
-            ):
+            for name, sources in (*shape.columns.items(), ("*", rest), (None, self._filters.get(table, NONE))):
                 for source in sorted(sources - doubtful(each for each in sources if each.certain), key=str):
                     yield _link(source, table, name)
 
@@ -165,9 +161,5 @@ class Flows:
 
 def _link(source: Source, table: str, column: str | None) -> ColumnLink:
     return ColumnLink(
-        source=source.table,
-        source_column=source.column,
-        target=table,
-        target_column=column,
-        certain=source.certain,
+        source=source.table, source_column=source.column, target=table, target_column=column, certain=source.certain
     )

@@ -18,10 +18,7 @@ def trace(pipeline: Pipeline, subject: str | None = None, known: KnownColumns = 
     columns: list[ColumnLink] = []
     if table:
         graph.add_node(table)
-        above, below = (
-            networkx.ancestors(graph, table) | {table},
-            networkx.descendants(graph, table) | {table},
-        )
+        above, below = (networkx.ancestors(graph, table) | {table}, networkx.descendants(graph, table) | {table})
         links = [(source, target) for source, target in links if target in above or source in below]
         flows.follow(above | below if column else {table, *graph.successors(table)})
         columns = flows.through(table, column) if column else flows.around(table)

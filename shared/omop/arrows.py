@@ -23,11 +23,7 @@ class Place:
 
     def problem(self, message: str) -> Problem:
         message = f"{self.label}: {message}"
-        return (
-            problem_in(message, self.path, self.text, *self.keys)
-            if self.text
-            else Problem(message, self.path)
-        )
+        return problem_in(message, self.path, self.text, *self.keys) if self.text else Problem(message, self.path)
 
 
 @dataclass(frozen=True)

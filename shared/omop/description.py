@@ -36,8 +36,7 @@ class MappingSummary(Frozen):
             cdm_version=mapping.cdm_version,
             expected_tables=list(mapping.expected_tables if expected is None else expected),
             produces=Produces(
-                sequences=mapping.names(Function.STORE_SEQUENCE),
-                index_maps=mapping.names(Function.STORE_INDEX_MAP),
+                sequences=mapping.names(Function.STORE_SEQUENCE), index_maps=mapping.names(Function.STORE_INDEX_MAP)
             ),
             consumes=mapping.names(Function.GET_ID),
             needs_rule=list(mapping.needs_rule),

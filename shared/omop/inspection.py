@@ -27,8 +27,6 @@ def inspect_file(file: File) -> MappingSummary | UsagiSummary:
 
 def inspect_step(files: Files, pipeline_file: File | None) -> MappingSummary:
     omop = pipeline_file.read(PipelineSettings).omop if pipeline_file else None
-    sources = read_step_folder(
-        "", [File(*each) for each in sorted(files.items())], omop.version if omop else None
-    )
+    sources = read_step_folder("", [File(*each) for each in sorted(files.items())], omop.version if omop else None)
     version = omop.version if omop else sources.design.cdm_version or OmopSettings().version
     return MappingSummary.of(overlay(sources, version), sources.step.expected_tables)

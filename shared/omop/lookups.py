@@ -43,10 +43,7 @@ def _without_settings(problem: Problem) -> Problem:
 def _trimmed(records: Iterable[tuple[int, _Record]], code: str = "") -> Iterator[tuple[int, _Record]]:
     """The column `code` stays as it was written, unless it is blank."""
     for line, record in records:
-        yield (
-            line,
-            {name: text if name == code and text.strip() else text.strip() for name, text in record.items()},
-        )
+        yield (line, {name: text if name == code and text.strip() else text.strip() for name, text in record.items()})
 
 
 def _spellings(pairs: set[tuple[str, str]]) -> set[tuple[str, str]]:
@@ -87,9 +84,7 @@ class Usagi:
         if not rows:
             found = ", ".join(sorted({row.status[:40] for row in self.rows if row.code})[:10])
             remedy = f"Its rows are {found}: approve them in Usagi, or list the status under `usagi_statuses`"
-            message = (
-                f"this Usagi file has no usable row, one with a code and the status {' or '.join(statuses)}"
-            )
+            message = f"this Usagi file has no usable row, one with a code and the status {' or '.join(statuses)}"
             raise Refused(Problem(f"{message}. {remedy} in step.yml" if found else message, self.path))
         targets: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
         for row in rows:
@@ -121,9 +116,7 @@ def read_usagi(path: str, content: bytes) -> Usagi:
             as_in_source(record[code]),
             _concept_id(record[concept], path, line, concept),
             mapping_type(record.get("mappingtype", "")),
-            "INVALID"
-            if record.get("invalid_reason") in ("D", "U")
-            else record.get("mappingstatus", APPROVED).upper(),
+            "INVALID" if record.get("invalid_reason") in ("D", "U") else record.get("mappingstatus", APPROVED).upper(),
             record.get("source_vocabulary_id", ""),
         )
         for line, record in _trimmed(records, code)

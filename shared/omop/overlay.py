@@ -39,12 +39,7 @@ class _Unsettled(Exception):
 
 class _Overlay:
     def __init__(self, sources: StepSources, version: str | None) -> None:
-        self._sources, self._design, self._step, self._version = (
-            sources,
-            sources.design,
-            sources.step,
-            version,
-        )
+        self._sources, self._design, self._step, self._version = (sources, sources.design, sources.step, version)
         self._is_known = version in VERSIONS
         self._tables = target_tables(version if version in VERSIONS else VERSIONS[-1])
         self._comments = {(table, name): text for table, name, text in self._design.comments}
@@ -64,9 +59,7 @@ class _Overlay:
             elif entry.to in self._tables:
                 arrows += self._arrows(drawn, entry, index)
             elif self._is_known:
-                reason = (
-                    f"CDM {self._version} has no such table to fill; turn the arrow off with `skip: true`"
-                )
+                reason = f"CDM {self._version} has no such table to fill; turn the arrow off with `skip: true`"
                 self._needs.append(NeedsRule(source=entry.source, table=entry.to, field=None, reason=reason))
         for (table, name), text in self._comments.items():
             if name is None:
@@ -115,9 +108,7 @@ class _Overlay:
                 self._refuse(self._no_table(entry.to), "tables", index, "to")
             elif entry.skip and not entry.fields:
                 hint = did_you_mean(entry.source, [each.source for each in self._design.arrows])
-                self._refuse(
-                    f"the design has no arrow {entry.source} -> {entry.to}.{hint}", "tables", index, "skip"
-                )
+                self._refuse(f"the design has no arrow {entry.source} -> {entry.to}.{hint}", "tables", index, "skip")
             else:
                 yield None, entry, index
 
@@ -132,21 +123,15 @@ class _Overlay:
         table, label = self._tables[entry.to], f"{entry.source} -> {entry.to}"
         keys = ("tables", index or 0)
         overridden = "where" in entry.model_fields_set
-        filters, constants = self._table_rules(
-            drawn.logic if drawn else "", entry.source, entry.to, overridden
-        )
+        filters, constants = self._table_rules(drawn.logic if drawn else "", entry.source, entry.to, overridden)
         if entry.where:
-            filters += filter(
-                None, [self._written(entry.where, f"{label}, where", *keys, "where", is_filter=True)]
-            )
+            filters += filter(None, [self._written(entry.where, f"{label}, where", *keys, "where", is_filter=True)])
         fields, needs = self._fields(table, drawn, entry, keys)
         if constants and drawn and not (drawn.fields or entry.fields or fields):
             return constants  # the arrow was drawn only to carry them
         self._needs += needs
         self._check_routing(entry, keys)
-        description = entry.code_description and self._written(
-            entry.code_description, label, *keys, "code_description"
-        )
+        description = entry.code_description and self._written(entry.code_description, label, *keys, "code_description")
         arrow = Arrow(
             entry.source,
             entry.to,
@@ -203,20 +188,13 @@ class _Overlay:
             self._refuse("this is for arrows into an event table", *keys, "any_domain")
 
     def _field(
-        self,
-        table: CdmTable,
-        name: str,
-        drawn: TableArrow | None,
-        entry: TableEntry,
-        keys: tuple[str | int, ...],
+        self, table: CdmTable, name: str, drawn: TableArrow | None, entry: TableEntry, keys: tuple[str | int, ...]
     ) -> Rule | None:
         """By precedence: the entry's rule, the design's, the step's default, a plain copy."""
         label = f"{entry.source} -> {table.name}.{name}"
         arrows = [each for each in drawn.fields if each.target == name] if drawn else []
         if name not in table.fields and self._is_known:
-            unknown = (
-                f"{table.name} has no such field in CDM {self._version}.{did_you_mean(name, table.fields)}"
-            )
+            unknown = f"{table.name} has no such field in CDM {self._version}.{did_you_mean(name, table.fields)}"
             if name not in entry.fields or entry.fields[name] == TODO:
                 raise _Unsettled(f"{unknown} Turn it off with null")
             if entry.fields[name] is not None or not arrows:
@@ -289,9 +267,7 @@ class _Overlay:
                 elif source and not overridden:
                     filters.append(Rule(self._checked(_condition(parse_rule(each)), is_field=False), place))
             except BadRule as error:
-                self._needs.append(
-                    NeedsRule(source=source, table=target, field=None, reason=str(error), prose=text)
-                )
+                self._needs.append(NeedsRule(source=source, table=target, field=None, reason=str(error), prose=text))
         return filters, constants
 
     def _constant_row(self, call: Call | None, place: Place) -> Arrow:

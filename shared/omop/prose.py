@@ -8,9 +8,7 @@ from sqlglot.errors import TokenError
 from shared.omop.rules import Function, nesting
 from shared.sql.tokens import Kind, tokenize
 
-_OPENS_RULE = re.compile(
-    rf"\s*(=(?![=>])|({'|'.join(Function)})\(|(?!where)({'|'.join(Function)}) +\()", re.I
-)
+_OPENS_RULE = re.compile(rf"\s*(=(?![=>])|({'|'.join(Function)})\(|(?!where)({'|'.join(Function)}) +\()", re.I)
 _JOINING = r"and|or|is|in|not|like|ilike|between|at time zone"
 _GOES_ON = re.compile(rf"\s*([-+*/%|<>!~:]|({_JOINING}|{_JOINING.upper()})\b)")
 _MAX_QUOTED_LINES = 50

@@ -213,10 +213,7 @@ class _Parser:
             self._replaced[table.start] = TableName(f"{table.schema}.{table.table}"), table.end
         for call in find_calls(tokens):
             if call.start < call.bare_start:
-                self._replaced[call.start] = (
-                    Schema(text[call.start : call.bare_start], call.name),
-                    call.bare_start,
-                )
+                self._replaced[call.start] = (Schema(text[call.start : call.bare_start], call.name), call.bare_start)
         for parameter in find_parameters(tokens):
             if parameter.name != "as_of":
                 raise BadRule(f'unknown parameter ":{parameter.name}". A rule may use :as_of')
@@ -235,12 +232,7 @@ class _Parser:
             before = tokens[index - 1].bare if index else ""
             part: Part
             # Anywhere but at the start, WHERE is SQL's own.
-            if (
-                after == "("
-                and token.bare in _BY_WORD
-                and before != "."
-                and (token.bare != "where" or not index)
-            ):
+            if after == "(" and token.bare in _BY_WORD and before != "." and (token.bare != "where" or not index):
                 part, end = self._call(_BY_WORD[token.bare], tokens[index + 1 :])
                 names.update(*(argument.names for argument in part.values))
             elif token.start in self._replaced:
@@ -279,7 +271,5 @@ class _Parser:
         call = Call(function, tuple(map(self.expression, pieces)), tuple(labels))
         for position, argument in call.naming.items():
             if not re.fullmatch(r"""@?([\w./-]+|'[^']+'|"[^"]+")""", argument.text):
-                raise BadRule(
-                    f"argument {position + 1} of {function}({signature}) is a name, not an expression"
-                )
+                raise BadRule(f"argument {position + 1} of {function}({signature}) is a name, not an expression")
         return call, tokens[close].end

@@ -46,7 +46,5 @@ def _comments(need: NeedsRule, indent: str) -> list[str]:
 
 def _name(name: str) -> str:
     return (
-        name
-        if re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in ("null", "true", "false")
-        else json.dumps(name)
+        name if re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in ("null", "true", "false") else json.dumps(name)
     )

@@ -10,13 +10,7 @@ from pathlib import Path
 VERSIONS = ("5.3", "5.4")
 STEM = "stem_table"
 # Text has no length, because cutting a value loses data and so does rejecting its row.
-_TYPES = {
-    "integer": "integer",
-    "float": "numeric",
-    "date": "date",
-    "datetime": "timestamp",
-    "text": "varchar",
-}
+_TYPES = {"integer": "integer", "float": "numeric", "date": "date", "datetime": "timestamp", "text": "varchar"}
 
 
 @dataclass(frozen=True)

@@ -31,9 +31,7 @@ def read_step_folder(prefix: str, files: Sequence[File], version: str | None) ->
         elif "/" not in name and is_riah(name):
             design = read_riah(file.path, file.content)
             if sources.design_path:
-                raise Refused(
-                    Problem(f"a step has one design, and this has {sources.design_path}", file.path)
-                )
+                raise Refused(Problem(f"a step has one design, and this has {sources.design_path}", file.path))
             if version and design.cdm_version not in (version, None):
                 message = f"this design is for CDM {design.cdm_version}, and the pipeline's CDM is {version}"
                 raise Refused(Problem(message, file.path))

@@ -34,9 +34,7 @@ def as_usagi_csv(codes: Iterable[UnmappedCode]) -> bytes:
     writer.writerow(["sourceCode", "sourceName", "sourceFrequency", "lookup", "fields"])
     for each in codes:
         name = each.description or each.code
-        writer.writerow(
-            [_inert(each.code), _inert(name), each.frequency, _inert(each.lookup or ""), each.fields]
-        )
+        writer.writerow([_inert(each.code), _inert(name), each.frequency, _inert(each.lookup or ""), each.fields])
     return text.getvalue().encode()
 
 

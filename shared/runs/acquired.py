@@ -22,9 +22,7 @@ class Drift(Frozen):
             return f"{column} is new, and was taken as {self.now}."
         more = f" and {len(self.readers) - _MOST_NAMES} more" if len(self.readers) > _MOST_NAMES else ""
         readers = (
-            f"It is read by {', '.join(self.readers[:_MOST_NAMES])}{more}."
-            if self.readers
-            else "No task reads it."
+            f"It is read by {', '.join(self.readers[:_MOST_NAMES])}{more}." if self.readers else "No task reads it."
         )
         if self.change == "missing":
             remedy = "Stop using it, or declare it under `columns` with `optional: true` to have it NULL."

@@ -25,8 +25,7 @@ def explain(run: RunReport) -> list[str]:
     causes = [
         task
         for task in every
-        if task.state in (TaskState.FAILED, TaskState.HELD, TaskState.PARTIAL)
-        and task.reason is not Reason.STALE_INPUT
+        if task.state in (TaskState.FAILED, TaskState.HELD, TaskState.PARTIAL) and task.reason is not Reason.STALE_INPUT
     ]
     lines = [] if causes else [run.message]
     for task in causes[:_MOST_CAUSES]:

@@ -52,8 +52,7 @@ def table_names(prefix: str, tables: Collection[str]) -> dict[str, str]:
     """`custom.visits` is `visits`, or `custom__visits` where another schema has a `visits` too."""
     bare = Counter(split_name(name)[1] for name in tables)
     plain = {
-        name: split_name(name)[1] if bare[split_name(name)[1]] == 1 else "__".join(split_name(name))
-        for name in tables
+        name: split_name(name)[1] if bare[split_name(name)[1]] == 1 else "__".join(split_name(name)) for name in tables
     }
     uses = Counter(plain.values())
     return {

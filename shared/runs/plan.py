@@ -60,9 +60,7 @@ def make_plan(pipeline: Pipeline, request: RunRequest, history: History) -> Plan
         if id in chosen
     ]
     tasks += [PlannedTask(id=f"tests/{name}", stage="tests", depends_on=ids) for name, ids in loads.items()]
-    tasks += [
-        PlannedTask(id=id, stage=id.partition("/")[0], housekeeping=True) for id in _steps(pipeline, request)
-    ]
+    tasks += [PlannedTask(id=id, stage=id.partition("/")[0], housekeeping=True) for id in _steps(pipeline, request)]
     tasks.sort(key=lambda task: RANK[task.stage])
     return Plan(tasks=tuple(tasks), max_parallel=pipeline.settings.max_parallel)
 

@@ -77,10 +77,7 @@ class Reason(StrEnum):
     REFUSED = "refused", "It cannot be done as asked."
     PUBLISH_BLOCKED = "publish_blocked", "Other sessions held the published views until the deadline."
     SUPERSEDED = "superseded", "A newer release was published first."
-    INTERNAL_ERROR = (
-        "internal_error",
-        "Nightrounds met an error of its own. The worker's log has the traceback.",
-    )
+    INTERNAL_ERROR = ("internal_error", "Nightrounds met an error of its own. The worker's log has the traceback.")
 
     TRANSIENT_FAULT = "transient_fault", "A connection was lost, or a server was busy."
     WORKER_LOST = "worker_lost", "Its worker stopped answering."

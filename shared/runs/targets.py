@@ -44,9 +44,7 @@ def chosen_tests(pipeline: Pipeline, request: RunRequest) -> list[UnitTest]:
 def choose_tasks(pipeline: Pipeline, request: RunRequest, published: Mapping[str, str]) -> set[str]:
     """For dev, subsample, mock_prod and network_study. `published` gives fingerprints by task."""
     enabled = {id for id, task in pipeline.tasks.items() if task.settings.enabled}
-    wanted = (
-        select(pipeline, request.select) if request.select else _unless_selected(pipeline, request, published)
-    )
+    wanted = select(pipeline, request.select) if request.select else _unless_selected(pipeline, request, published)
     if not wanted & enabled:
         raise Refused(f"There is no enabled task for the target {request.target} to build.")
     wanted = reach(wanted & enabled, lambda id: _assemblers(pipeline, id) & enabled)

@@ -62,9 +62,7 @@ class PostgresServer:
 
     def launch(self, settings: Mapping[str, str]) -> None:
         flags = [f"--{name}={value}" for name, value in settings.items()]
-        self.daemon.start(
-            [self.program("postgres"), "-D", self.data, *flags], {"LC_ALL": "C"}, **unprivileged()
-        )
+        self.daemon.start([self.program("postgres"), "-D", self.data, *flags], {"LC_ALL": "C"}, **unprivileged())
 
     def stop(self) -> None:
         self.daemon.stop(signal.SIGINT, seconds=120)
@@ -78,9 +76,7 @@ class PostgresServer:
         """Under root the server runs as `nobody`, so its files live where that user can reach them."""
         cluster = self.folder / "cluster"
         if cluster.is_symlink() and not cluster.exists():
-            raise Refused(
-                f"{cluster} points to {cluster.readlink()}, which is gone. Restore it, or remove the link."
-            )
+            raise Refused(f"{cluster} points to {cluster.readlink()}, which is gone. Restore it, or remove the link.")
         if cluster.exists():
             return None
         if not is_root():
@@ -116,9 +112,7 @@ class PostgresServer:
 
     def ensure_role(self, name: str, options: str = "") -> None:
         if not self.sql(f"select 1 from pg_roles where rolname = '{name}'"):
-            self.sql(
-                f"create role {name} login password '{self.memory.secret(f'password of {name}')}' {options}"
-            )
+            self.sql(f"create role {name} login password '{self.memory.secret(f'password of {name}')}' {options}")
 
     def ensure_database(self, name: str, owner: str) -> None:
         if not self.sql(f"select 1 from pg_database where datname = '{name}'"):
@@ -131,16 +125,7 @@ class PostgresServer:
         try:
             self.run(
                 "initdb",
-                *(
-                    "-D",
-                    self.data,
-                    "-U",
-                    "postgres",
-                    "--pwfile",
-                    password,
-                    "--auth=scram-sha-256",
-                    "--no-sync",
-                ),
+                *("-D", self.data, "-U", "postgres", "--pwfile", password, "--auth=scram-sha-256", "--no-sync"),
                 *("--encoding=UTF8", "--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"),
             )
         finally:

@@ -11,9 +11,7 @@ from shared.servers.programs import RABBITMQ, installed
 
 _USER = "nightrounds"
 # No busy waiting, which would starve the workers on a small machine; and nothing listens beyond loopback.
-_ERLANG_FLAGS = (
-    "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
-)
+_ERLANG_FLAGS = "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
 
 
 class RabbitServer:
@@ -54,9 +52,7 @@ class RabbitServer:
     def control(self, *arguments: str) -> str:
         """rabbitmqctl."""
         command = [str(installed(RABBITMQ) / "lib/rabbitmq/sbin/rabbitmqctl"), *arguments]
-        return subprocess.run(
-            command, env=self._environment(), check=True, capture_output=True, text=True
-        ).stdout
+        return subprocess.run(command, env=self._environment(), check=True, capture_output=True, text=True).stdout
 
     def add_virtual_host(self, name: str) -> None:
         host, user, everything = f'<<"{name}">>', f'<<"{_USER}">>', ", ".join(['<<".*">>'] * 3)
@@ -75,9 +71,7 @@ class RabbitServer:
             "log.file": "false",
             **self._settings,
         }
-        (self.folder / "rabbitmq.conf").write_text(
-            "".join(f"{key} = {value}\n" for key, value in settings.items())
-        )
+        (self.folder / "rabbitmq.conf").write_text("".join(f"{key} = {value}\n" for key, value in settings.items()))
         (self.folder / "enabled_plugins").write_text("[rabbitmq_prometheus].\n")
         (self.folder / "rabbitmq-env.conf").touch()
 

@@ -48,9 +48,7 @@ class DatabaseSource:
         try:
             engine = self._dialect.engine(sqlalchemy.make_url(self._url))
         except (exc.ArgumentError, ImportError, ValueError):
-            raise unreadable(
-                f"{place} is not a URL that SQLAlchemy knows, or its driver is not installed."
-            ) from None
+            raise unreadable(f"{place} is not a URL that SQLAlchemy knows, or its driver is not installed.") from None
         with self._explaining(place):
             self._connection = connection = engine.connect()
             self._interrupt = self._dialect.interrupter(connection)
@@ -75,11 +73,7 @@ class DatabaseSource:
             {each: self._dialect.type_of(kind) for each, kind in self._types[name].items()},
             tuple(inspector.get_pk_constraint(*table)["constrained_columns"]),
             tuple(
-                Link(
-                    tuple(each["constrained_columns"]),
-                    each["referred_table"],
-                    tuple(each["referred_columns"]),
-                )
+                Link(tuple(each["constrained_columns"]), each["referred_table"], tuple(each["referred_columns"]))
                 for each in inspector.get_foreign_keys(*table)
             ),
             warnings=(unsafe,) if self._names[name] in unprotected else (),
@@ -152,9 +146,7 @@ class DatabaseSource:
         except exc.DBAPIError as error:
             cause = self._dialect.explain(error)
             if self._dialect.is_passing(error):
-                raise Transient(
-                    f'The connection "{self._plan.connection}" was lost, or busy: {cause}.'
-                ) from None
+                raise Transient(f'The connection "{self._plan.connection}" was lost, or busy: {cause}.') from None
             raise unreadable(f"{place}: {cause}", str(error.orig)) from None
 
 
@@ -163,9 +155,7 @@ def _column(name: str) -> Column:
 
 
 @asynccontextmanager
-async def open_database(
-    connection: Connection, plan: AcquisitionPlan, zone: str
-) -> AsyncIterator[DatabaseSource]:
+async def open_database(connection: Connection, plan: AcquisitionPlan, zone: str) -> AsyncIterator[DatabaseSource]:
     source = DatabaseSource(connection, plan, zone)
     try:
         await asyncio.wrap_future(source.thread.submit(source.begin))

@@ -12,18 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 import sqlalchemy
-from sqlalchemy import (
-    URL,
-    ColumnElement,
-    Connection,
-    Engine,
-    Inspector,
-    NullPool,
-    create_engine,
-    exc,
-    func,
-    types,
-)
+from sqlalchemy import URL, ColumnElement, Connection, Engine, Inspector, NullPool, create_engine, exc, func, types
 from sqlalchemy.dialects import mysql
 
 from shared.definitions.column_types import INTEGERS, MOMENTS, NUMBERS, TIMESTAMP, TIMESTAMPTZ, base_type
@@ -110,9 +99,7 @@ class MySql(Dialect):
     """MySQL and MariaDB."""
 
     # A lost or refused connection, a shutdown, a deadlock, and a table rebuilt since the snapshot.
-    _PASSING = frozenset(
-        {1040, 1053, 1158, 1159, 1160, 1161, 1205, 1213, 1317, 1412, 1927, 2003, 2006, 2013, 4031}
-    )
+    _PASSING = frozenset({1040, 1053, 1158, 1159, 1160, 1161, 1205, 1213, 1317, 1412, 1927, 2003, 2006, 2013, 4031})
     # Errors about rights, names and syntax, which come before any row is read.
     _QUOTABLE = frozenset({1044, 1049, 1054, 1064, 1142, 1143, 1146, 1305, 1356, 1792})
     _SMALLER = ((mysql.TINYINT | mysql.YEAR, "smallint"), (mysql.MEDIUMINT, "integer"))
@@ -124,9 +111,7 @@ class MySql(Dialect):
 
     def begin(self, connection: Connection) -> None:
         # The server gives up on a client that keeps it waiting, as a busy warehouse may.
-        connection.exec_driver_sql(
-            "set session time_zone = '+00:00', net_write_timeout = 3600, wait_timeout = 86400"
-        )
+        connection.exec_driver_sql("set session time_zone = '+00:00', net_write_timeout = 3600, wait_timeout = 86400")
         connection.exec_driver_sql("start transaction with consistent snapshot, read only")
 
     def unprotected(self, connection: Connection, schema: str | None) -> set[str]:
@@ -203,9 +188,7 @@ class MySql(Dialect):
 
     def at_least(self, column: Column, kind: str, least: date | Decimal) -> Column:
         if base_type(kind) not in (*MOMENTS, *NUMBERS):
-            column = column.cast(
-                mysql.DECIMAL(65, 30) if isinstance(least, Decimal) else mysql.DATETIME(fsp=6)
-            )
+            column = column.cast(mysql.DECIMAL(65, 30) if isinstance(least, Decimal) else mysql.DATETIME(fsp=6))
             return super().at_least(column, kind, least)
         recent = super().at_least(column, kind, least)
         # A zero date arrives as NULL, and like NULL it says nothing of when the row changed.
@@ -234,12 +217,8 @@ class Sqlite(Dialect):
 
     def engine(self, url: URL) -> Engine:
         if not url.database or not Path(url.database).is_file():
-            raise unreadable(
-                "The SQLite file does not exist. An absolute path follows four slashes: sqlite:////"
-            )
-        url = URL.create(
-            "sqlite", database=f"file:{quote(url.database)}", query={"mode": "ro", "uri": "true"}
-        )
+            raise unreadable("The SQLite file does not exist. An absolute path follows four slashes: sqlite:////")
+        url = URL.create("sqlite", database=f"file:{quote(url.database)}", query={"mode": "ro", "uri": "true"})
         return create_engine(url, poolclass=NullPool)
 
     def begin(self, connection: Connection) -> None:
@@ -256,9 +235,7 @@ class Sqlite(Dialect):
         text = str(error.orig)
         if text.startswith("Could not decode"):
             return "a text value is not UTF-8"
-        return (
-            text if self._QUOTABLE.match(text) else str(getattr(error.orig, "sqlite_errorname", "an error"))
-        )
+        return text if self._QUOTABLE.match(text) else str(getattr(error.orig, "sqlite_errorname", "an error"))
 
     def type_of(self, kind: types.TypeEngine[Any]) -> str:
         """SQLite enforces no size, so none is carried over."""

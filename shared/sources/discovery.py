@@ -103,16 +103,12 @@ def _profiled(name: str, table: SourceTable, rows: Sequence[Row]) -> tuple[Sourc
 def suggest_type(column: str, values: Sequence[str | None]) -> str | None:
     """None for text, which is what any code stays, so that it keeps its zeros."""
     seen = {value.strip() for value in values if value and value.strip()}
-    kind = next(
-        (kind for kind, shape in _SHAPES.items() if all(re.fullmatch(shape, each) for each in seen)), None
-    )
+    kind = next((kind for kind, shape in _SHAPES.items() if all(re.fullmatch(shape, each) for each in seen)), None)
     if not seen or kind is None:
         return None
     if kind in ("bigint", "numeric"):
         is_long = kind == "bigint" and max(map(len, seen)) > 6  # seldom a count, and often a SNOMED code
-        return (
-            None if is_long or _CODE.fullmatch(_bare(column)) or _PATIENT.fullmatch(_bare(column)) else kind
-        )
+        return None if is_long or _CODE.fullmatch(_bare(column)) or _PATIENT.fullmatch(_bare(column)) else kind
     return kind if kind == "boolean" or all(map(_is_real_date, seen)) else None
 
 
@@ -136,9 +132,7 @@ def suggest(tables: Mapping[str, SourceTable]) -> dict[str, Suggestion]:
         settings = {
             "key": list(table.key),
             "patient_key": patient_keys.get(name),
-            "parent": {"table": link.table, "on": list(link.columns)}
-            if (link := parents.get(name))
-            else None,
+            "parent": {"table": link.table, "on": list(link.columns)} if (link := parents.get(name)) else None,
             "date_column": events[0] if events and is_clinical and name != people else None,
             "exclude_columns": [
                 each for each in table.columns if _SECRET.fullmatch(_bare(each)) and each not in table.key
@@ -146,14 +140,10 @@ def suggest(tables: Mapping[str, SourceTable]) -> dict[str, Suggestion]:
         }
         suggestion = suggestions[name] = Suggestion({key: value for key, value in settings.items() if value})
         if not is_clinical:
-            suggestion.remarks.append(
-                "No patient column was found. If it is about no patient, add `reference: true`."
-            )
+            suggestion.remarks.append("No patient column was found. If it is about no patient, add `reference: true`.")
         cursor = next((column for column in dates if _CHANGED.fullmatch(_bare(column))), None)
         if cursor and table.key and not table.files:
-            suggestion.remarks.append(
-                f"If every write sets {cursor}, add `incremental: {{cursor: {cursor}}}`."
-            )
+            suggestion.remarks.append(f"If every write sets {cursor}, add `incremental: {{cursor: {cursor}}}`.")
     return suggestions
 
 

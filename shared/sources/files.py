@@ -64,9 +64,7 @@ class FileSource:
         chosen = {name: by_table[name] for name in choose_tables(self._plan, rest)} | chosen
         for name, entries in chosen.items():
             if len(entries) > 1 and not self._plan.table(name).file:
-                raise unreadable(
-                    f"Both {entries[0].path} and {entries[1].path} could be {name}; `file` says which."
-                )
+                raise unreadable(f"Both {entries[0].path} and {entries[1].path} could be {name}; `file` says which.")
         if not self._plan.tables:
             others = [each.path for each in self._entries if not each.path.lower().endswith(SUFFIXES)]
             self.warnings += [
@@ -76,18 +74,11 @@ class FileSource:
         return {name: entries for name, entries in chosen.items() if entries}
 
     def _describe(self, entries: Sequence[Entry], settings: TablePlan) -> list[_File]:
-        known = [
-            *settings.columns,
-            *settings.key,
-            *filter(None, [settings.patient_key, settings.date_column]),
-        ]
+        known = [*settings.columns, *settings.key, *filter(None, [settings.patient_key, settings.date_column])]
         files = []
         for entry in entries:
             with self.sheet(entry.path, settings) as sheet:
-                columns = {
-                    _known_as(name, sheet.header, known): sheet.types.get(name, "text")
-                    for name in sheet.header
-                }
+                columns = {_known_as(name, sheet.header, known): sheet.types.get(name, "text") for name in sheet.header}
                 if len(columns) < len(sheet.header):
                     columns = {name: sheet.types.get(name, "text") for name in sheet.header}
                 files.append(_File(entry, columns, sheet.delimiter, bool(sheet.types)))
@@ -119,9 +110,7 @@ class FileSource:
                 # Text cannot tell an empty value from a missing one, and a format with types can.
                 nulls = {} if file.has_types else {"force_null": list(columns)}
                 try:
-                    copied.rows += await copy_csv(
-                        target, columns, lines, thread, delimiter=file.delimiter, **nulls
-                    )
+                    copied.rows += await copy_csv(target, columns, lines, thread, delimiter=file.delimiter, **nulls)
                 except asyncpg.DataError as error:
                     sent, cause = misfit(error, columns)
                     line = await asyncio.to_thread(self._line_of, sent, file, reading) if sent else None
@@ -142,9 +131,7 @@ class FileSource:
         writer, nulls = RowWriter(columns, written, habits, counts, file.delimiter), set(settings.nulls)
         is_whole = len(places) == len(file.columns) and not nulls
         with self.sheet(path, settings) as sheet:
-            runs = (
-                sheet.runs([rule.plain for rule in writer.rules]) if sheet.runs and is_whole else sheet.rows
-            )
+            runs = sheet.runs([rule.plain for rule in writer.rules]) if sheet.runs and is_whole else sheet.rows
             for line, row in runs:
                 if isinstance(row, str):
                     yield line, row, True
@@ -207,13 +194,9 @@ def _as_table(files: Sequence[_File], plan: AcquisitionPlan, table: str) -> Sour
         if lacking and not plan.excludes(table, name):
             path = lacking[0].entry.path
             if name not in settings.columns:
-                warnings.append(
-                    f'"{name}" is NULL in the rows of {len(lacking)} of its files, such as {path}'
-                )
+                warnings.append(f'"{name}" is NULL in the rows of {len(lacking)} of its files, such as {path}')
             elif not settings.columns[name].optional:
-                raise unreadable(
-                    Problem(f'there is no column "{name}".{did_you_mean(name, lacking[0].columns)}', path)
-                )
+                raise unreadable(Problem(f'there is no column "{name}".{did_you_mean(name, lacking[0].columns)}', path))
     return SourceTable(
         columns,
         files=tuple(file.entry.path for file in files),

@@ -11,9 +11,7 @@ from shared.sources.source import Source
 from shared.storage.opening import SCHEMES
 
 
-def open_source(
-    connection: Connection, plan: AcquisitionPlan, zone: str
-) -> AbstractAsyncContextManager[Source]:
+def open_source(connection: Connection, plan: AcquisitionPlan, zone: str) -> AbstractAsyncContextManager[Source]:
     """`zone` is that of a time that has none, where the plan gives it a type that needs one."""
     if connection.scheme == "postgresql":
         return open_postgres(connection, plan, zone)

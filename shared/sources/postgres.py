@@ -97,9 +97,7 @@ class PostgresSource:
         self.tables = await _describe(self._holder, self._relations)
 
     async def _connect(self) -> "asyncpg.Connection":
-        connection = await asyncpg.connect(
-            self._dsn, timeout=30, server_settings={"application_name": APPLICATION}
-        )
+        connection = await asyncpg.connect(self._dsn, timeout=30, server_settings={"application_name": APPLICATION})
         self._sessions.callback(connection.terminate)
         await connection.execute(f"{_SESSION}; set timezone = {literal(self._zone)}")
         # Without this, a query runs on after its worker has gone. Older servers, and Windows, lack it.
@@ -166,9 +164,7 @@ class PostgresSource:
                 if not isinstance(cause, asyncpg.PostgresError) or is_transient(cause):
                     raise cause from None
                 hint = _HINTS.get(cause.sqlstate or "", "")
-                raise unreadable(
-                    f"{reading.table}: {while_running(cause)}{hint}", whole_text(cause)
-                ) from None
+                raise unreadable(f"{reading.table}: {while_running(cause)}{hint}", whole_text(cause)) from None
 
 
 async def _describe(holder: "asyncpg.Connection", relations: Mapping[str, str]) -> dict[str, SourceTable]:
@@ -182,9 +178,7 @@ async def _describe(holder: "asyncpg.Connection", relations: Mapping[str, str]) 
             links[relation] += (Link(tuple(own), other, tuple(theirs)),)
         else:
             keys[relation] = tuple(own)
-    return {
-        name: SourceTable(columns[each], keys.get(each, ()), links[each]) for name, each in relations.items()
-    }
+    return {name: SourceTable(columns[each], keys.get(each, ()), links[each]) for name, each in relations.items()}
 
 
 def _query(relation: str, found: SourceTable, reading: Reading) -> str:
@@ -223,9 +217,7 @@ async def _pipe(source: "asyncpg.Connection", query: str, reading: Reading, targ
 
 
 @asynccontextmanager
-async def open_postgres(
-    connection: Connection, plan: AcquisitionPlan, zone: str
-) -> AsyncIterator[PostgresSource]:
+async def open_postgres(connection: Connection, plan: AcquisitionPlan, zone: str) -> AsyncIterator[PostgresSource]:
     async with AsyncExitStack() as sessions:
         source = PostgresSource(connection.dsn, zone, sessions)
         try:
@@ -233,8 +225,6 @@ async def open_postgres(
         except (asyncpg.PostgresError, ValueError) as error:
             if is_transient(error):
                 raise
-            cause = (
-                while_running(error) if isinstance(error, asyncpg.PostgresError) else "its URL is not valid"
-            )
+            cause = while_running(error) if isinstance(error, asyncpg.PostgresError) else "its URL is not valid"
             raise unreadable(f'The connection "{plan.connection}" cannot be read: {cause}.') from None
         yield source

@@ -46,9 +46,7 @@ class RowWriter:
                     row[place] = clean(value) if value else None
                 except BadValue as error:
                     raise BadValue(f'the column "{name}" {error}') from None
-        line = self._delimiter.join(
-            ['"' + each.replace('"', '""') + '"' if each is not None else "" for each in row]
-        )
+        line = self._delimiter.join(['"' + each.replace('"', '""') + '"' if each is not None else "" for each in row])
         if "\0" in line:
             self._counts["nul_characters"] += line.count("\0")
             line = line.replace("\0", "")
@@ -62,11 +60,7 @@ class RowWriter:
 
 
 async def copy_csv(
-    target: Target,
-    columns: Iterable[str],
-    lines: Generator[str, None, None],
-    thread: Executor,
-    **options: Any,
+    target: Target, columns: Iterable[str], lines: Generator[str, None, None], thread: Executor, **options: Any
 ) -> int:
     """Draws `lines` in `thread`, which must be a single one, while PostgreSQL takes in the chunk before."""
 
@@ -94,9 +88,7 @@ async def copy_csv(
 
 def misfit(error: asyncpg.PostgresError, columns: Mapping[str, str]) -> tuple[int | None, str]:
     """Which of the lines given to `copy_csv` was refused, and why, without its value."""
-    place = re.search(
-        r"^COPY \w+, line (\d+)(, column .*)?", error.as_dict().get("context", ""), re.MULTILINE
-    )
+    place = re.search(r"^COPY \w+, line (\d+)(, column .*)?", error.as_dict().get("context", ""), re.MULTILINE)
     if not place:
         return None, while_running(error)
     names: Sequence[str] = [name for name in columns if (place[2] or "").startswith(f", column {name}:")]

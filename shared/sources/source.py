@@ -76,9 +76,7 @@ def choose_tables(plan: AcquisitionPlan, available: Collection[str]) -> dict[str
     matched = [name for name in sorted(available) if name.lower() not in spoken_for and plan.entry_for(name)]
     for name in matched:
         check_name(name)
-    return {name: source for name, source in named.items() if source in available} | {
-        name: name for name in matched
-    }
+    return {name: source for name, source in named.items() if source in available} | {name: name for name in matched}
 
 
 def check_name(name: str) -> None:

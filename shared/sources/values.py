@@ -59,16 +59,12 @@ def _date(order: str | None, text: str) -> str:
         if len(first) == 4:
             year, month, day = first, second, third
         elif len(third) != 4:
-            raise BadValue(
-                "has a date whose year has two digits, so its century is unknown; save it with four"
-            )
+            raise BadValue("has a date whose year has two digits, so its century is unknown; save it with four")
         elif order or first.lstrip("0") == second.lstrip("0") or max(int(first), int(second)) > 12:
             is_day_first = order == "dmy" if order else int(first) > 12
             year, month, day = (third, second, first) if is_day_first else (third, first, second)
         else:
-            raise BadValue(
-                "has a date whose day and month could be either way round; `date_order` says: dmy or mdy"
-            )
+            raise BadValue("has a date whose day and month could be either way round; `date_order` says: dmy or mdy")
         return f"{year}-{month}-{day} {time or ''}".rstrip()
     if found := _COMPACT_DATE.fullmatch(text):
         return " ".join(filter(None, found.groups()))
@@ -103,11 +99,7 @@ def _number(habits: Habits, text: str) -> str:
 
 def _integer(habits: Habits, text: str) -> str:
     number = _number(habits, text)
-    if (
-        habits.decimal is None
-        and re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", text)
-        and not isinstance(text, Exact)
-    ):
+    if habits.decimal is None and re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", text) and not isinstance(text, Exact):
         raise _which_mark()
     if not (whole := re.fullmatch(r"([-+]?\d+)(\.0*)?", number)):
         raise BadValue("has a number that is not written as a whole one; its type could be numeric")

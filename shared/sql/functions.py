@@ -102,9 +102,7 @@ def sql_bodies(text: str) -> Iterator[str]:
             for before, token in pairwise(tokens):
                 if before.bare == "as" and token.kind is Kind.STRING and text[token.start] == "$":
                     start = text.index("$", token.start + 1) + 1
-                    yield (
-                        re.sub(r"[^\n]", " ", text[:start]) + text[start : token.end - (start - token.start)]
-                    )
+                    yield (re.sub(r"[^\n]", " ", text[:start]) + text[start : token.end - (start - token.start)])
 
 
 @dataclass(frozen=True)

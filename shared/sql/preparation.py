@@ -32,9 +32,7 @@ class NotAllowed(Exception):
 
 def require_query(tokens: Tokens) -> None:
     if tokens[_main_word(tokens)].bare not in _QUERY or created_table(tokens):
-        hint = (
-            ". Nightrounds creates the table, so give only its select" if tokens[0].bare == "create" else ""
-        )
+        hint = ". Nightrounds creates the table, so give only its select" if tokens[0].bare == "create" else ""
         raise NotAllowed(f"the last statement must be a query{hint}", tokens[0])
 
 
@@ -113,9 +111,7 @@ class Workspace:
     def _require_own(self, names: list[tuple[str, Token]], verb: str, advice: str = "") -> None:
         for name, token in names:
             if name not in self.tables:
-                message = (
-                    f"a script may {verb} only temp tables that it has created, and {name} is none{advice}"
-                )
+                message = f"a script may {verb} only temp tables that it has created, and {name} is none{advice}"
                 raise NotAllowed(message, token)
 
 

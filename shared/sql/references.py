@@ -17,13 +17,7 @@ _ENDS_FROM = {
 }
 _TABLE_IS_NO_QUERY_AFTER = {"create", "temp", "temporary", "unlogged", "drop", "alter", "truncate", "returns"}
 _ROWTYPE = ("%", "rowtype")
-_VALUES_WITHOUT_PARENTHESES = {
-    "current_date",
-    "current_time",
-    "current_timestamp",
-    "localtime",
-    "localtimestamp",
-}
+_VALUES_WITHOUT_PARENTHESES = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 
 
 @dataclass(frozen=True)
@@ -99,9 +93,7 @@ def find_references(tokens: Sequence[Token], local: Collection[str] = ()) -> lis
 
 def _is_row_type(tokens: Sequence[Token], first: int, last: int) -> bool:
     """`setof rdm.patients`, or `rdm.patients%rowtype`."""
-    is_marked = (
-        tokens[first - 1].bare == "setof" or (tokens[last + 1].bare, tokens[last + 2].bare) == _ROWTYPE
-    )
+    is_marked = tokens[first - 1].bare == "setof" or (tokens[last + 1].bare, tokens[last + 2].bare) == _ROWTYPE
     return is_marked and last == first + 2
 
 
@@ -189,9 +181,7 @@ def find_calls(tokens: Sequence[Token]) -> list[Call]:
     for index, token in enumerate(tokens[:-1]):
         if token.is_name and tokens[index + 1].bare == "(":
             if index > 1 and tokens[index - 1].bare == ".":
-                found.append(
-                    Call(f"{tokens[index - 2].value}.{token.value}", tokens[index - 2].start, token.start)
-                )
+                found.append(Call(f"{tokens[index - 2].value}.{token.value}", tokens[index - 2].start, token.start))
             else:
                 found.append(Call(token.value, token.start, token.start))
     return found
@@ -206,11 +196,6 @@ def find_parameters(tokens: Sequence[Token]) -> list[Parameter]:
             is_subscript.append(token.bare == "[" and before.bare != "array")
         elif token.bare in (")", "]"):
             is_subscript = is_subscript[:-1] or [False]
-        elif (
-            token.bare == ":"
-            and after.kind is Kind.WORD
-            and after.start == token.end
-            and not is_subscript[-1]
-        ):
+        elif token.bare == ":" and after.kind is Kind.WORD and after.start == token.end and not is_subscript[-1]:
             found.append(Parameter(after.value, token.start, after.end))
     return found

@@ -64,15 +64,8 @@ class Script:
                     for each in statement.references
                     if (name := self.name_of(each)) in tables
                 ),
-                *(
-                    _Edit(each.start, each.end, f"('{parameters[each.name]}'::date)")
-                    for each in statement.parameters
-                ),
-                *(
-                    _Edit(each.start, each.bare_start, "")
-                    for each in statement.calls
-                    if each.name in functions
-                ),
+                *(_Edit(each.start, each.end, f"('{parameters[each.name]}'::date)") for each in statement.parameters),
+                *(_Edit(each.start, each.bare_start, "") for each in statement.calls if each.name in functions),
             ]
             rendered.append(Rendered(self, statement, tuple(sorted(edits))))
         return rendered

@@ -54,9 +54,7 @@ def tokenize(text: str, offset: int = 0) -> list[Token]:
         elif _WORDS.fullmatch(written):
             # sqlglot makes one token of ORDER BY and its like.
             for word in re.finditer(r"\S+", written):
-                tokens.append(
-                    Token(Kind.WORD, word[0].translate(_FOLD), start + word.start(), start + word.end())
-                )
+                tokens.append(Token(Kind.WORD, word[0].translate(_FOLD), start + word.start(), start + word.end()))
         elif token.token_type is not TokenType.HINT:
             tokens.append(Token(Kind.SYMBOL, written, start, end))
     return tokens

@@ -25,9 +25,7 @@ class FolderStorage:
     def list(self, folder: str = "", *, deep: bool = True) -> list[Entry]:
         with self._explaining(folder or "The folder"):
             top = self._locate(folder) if folder else self._root
-            return (
-                sorted(self._entries(top, folder, deep), key=lambda entry: entry.path) if top.is_dir() else []
-            )
+            return sorted(self._entries(top, folder, deep), key=lambda entry: entry.path) if top.is_dir() else []
 
     def _entries(self, folder: Path, prefix: str, deep: bool) -> Iterator[Entry]:
         for path in folder.iterdir():

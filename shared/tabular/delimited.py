@@ -56,9 +56,7 @@ def read_delimited(stream: IO[bytes], path: str, encoding: str, layout: Layout) 
         next(text)
     record()
     is_standard = layout.quoted and not (layout.backslash_escapes or spaced) and all(header.names)
-    return Sheet(
-        header.columns, rows(), header.skipped, delimiter=delimiter, runs=runs if is_standard else None
-    )
+    return Sheet(header.columns, rows(), header.skipped, delimiter=delimiter, runs=runs if is_standard else None)
 
 
 def _reader(lines: Iterable[str], delimiter: str, layout: Layout, **options: Any) -> Any:
@@ -73,9 +71,7 @@ def _sample(opening: str, delimiter: str, layout: Layout, spaced: bool = False) 
     reader = _reader(io.StringIO(opening), delimiter, layout, skipinitialspace=spaced)
     records, line = list[Record](), 1
     with suppress(csv.Error):
-        while (
-            len(records) < SAMPLE + (layout.header_line or 0) and (fields := next(reader, None)) is not None
-        ):
+        while len(records) < SAMPLE + (layout.header_line or 0) and (fields := next(reader, None)) is not None:
             records.append((line, fields))
             line = reader.line_num + 1
     return records
@@ -96,9 +92,7 @@ def _find_delimiter(opening: str, path: str, layout: Layout) -> str:
             scores[delimiter] = (fitting, filled(header))
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
-        message = (
-            f"both {best[0]!r} and {best[1]!r} divide this file into columns; `delimiter` says which is meant"
-        )
+        message = f"both {best[0]!r} and {best[1]!r} divide this file into columns; `delimiter` says which is meant"
         raise Refused(Problem(message, path, layout.header_line or 1))
     return best[0] if best else ","
 
@@ -107,9 +101,7 @@ def _bad_quote(error: csv.Error, first: int, last: int) -> str:
     if "expected after" not in str(error):
         cause = "a quote opened on this line never closes"
     elif last > first:
-        cause = (
-            f"a quote opened on this line never closes, or has text after its closing quote on line {last}"
-        )
+        cause = f"a quote opened on this line never closes, or has text after its closing quote on line {last}"
     else:
         cause = "a quoted value has text after its closing quote; a quote inside a value is written twice"
     return f"{cause}. If quotes in this file are ordinary characters, set `quoted: false`"

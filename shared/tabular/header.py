@@ -63,9 +63,7 @@ def _has_values(fields: Sequence[str]) -> bool:
 
 
 def _is_total(fields: Sequence[str]) -> bool:
-    return (
-        bool(_TOTAL.fullmatch(fields[0])) and "" in fields and not any(map(str.isalpha, "".join(fields[1:])))
-    )
+    return bool(_TOTAL.fullmatch(fields[0])) and "" in fields and not any(map(str.isalpha, "".join(fields[1:])))
 
 
 @dataclass(frozen=True)
@@ -84,9 +82,7 @@ class Header:
         if layout.header_line:
             index = next((n for n, (line, _) in enumerate(records) if line == layout.header_line), None)
             if index is None:
-                raise Refused(
-                    Problem("`header_line` names this line, which is empty", path, layout.header_line)
-                )
+                raise Refused(Problem("`header_line` names this line, which is empty", path, layout.header_line))
         elif records:
             index = header_index(records)
             _refuse_doubt(records, index, path)

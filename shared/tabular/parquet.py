@@ -40,9 +40,7 @@ def read_parquet(stream: IO[bytes], path: str) -> Sheet:
     def rows() -> Iterator[tuple[int, Row]]:
         with _refusing(path):
             batches = file.iter_batches(batch_size=5000, use_threads=False)
-            each_row = (
-                row for batch in batches for row in zip(*map(_texts, batch.columns, kinds), strict=True)
-            )
+            each_row = (row for batch in batches for row in zip(*map(_texts, batch.columns, kinds), strict=True))
             yield from enumerate(map(list, each_row), 1)
 
     return Sheet(names, rows(), types=dict(zip(names, kinds, strict=True)))

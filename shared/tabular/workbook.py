@@ -30,17 +30,13 @@ def read_workbook(stream: IO[bytes], path: str, layout: Layout) -> Sheet:
 def _records(stream: IO[bytes], path: str, name: str | None) -> Iterator[Record]:
     try:
         # openpyxl shows either results or formulas, and a formula that has no result looks like an empty cell.
-        results, formulas = (
-            openpyxl.load_workbook(stream, read_only=True, data_only=each) for each in (True, False)
-        )
+        results, formulas = (openpyxl.load_workbook(stream, read_only=True, data_only=each) for each in (True, False))
         name = _choose_sheet(results, path, name)
         rows = zip(_rows(results[name]), _rows(formulas[name]), strict=True)
         for line, (cells, sources) in enumerate(rows, 1):
             for cell, source in zip(cells, sources, strict=True):
                 if source.data_type == "f" and cell.value is None and cell.data_type == "n":
-                    message = (
-                        f"the formula in {source.coordinate} has no result; open the workbook and save it"
-                    )
+                    message = f"the formula in {source.coordinate} has no result; open the workbook and save it"
                     raise Refused(Problem(message, path, line))
             yield line, [_text(cell) for cell in cells]
     except (BadZipFile, zlib.error, KeyError, SyntaxError, ValueError):
@@ -61,13 +57,10 @@ def _choose_sheet(book: openpyxl.Workbook, path: str, name: str | None) -> str:
     used = [
         sheet.title
         for sheet in book.worksheets
-        if sheet.sheet_state == "visible"
-        and any(cell.value is not None for row in _rows(sheet) for cell in row)
+        if sheet.sheet_state == "visible" and any(cell.value is not None for row in _rows(sheet) for cell in row)
     ]
     if len(used) > 1:
-        raise Refused(
-            Problem(f"the workbook has {len(used)} sheets in use; `sheet` says which to read", path)
-        )
+        raise Refused(Problem(f"the workbook has {len(used)} sheets in use; `sheet` says which to read", path))
     return used[0] if used else book.sheetnames[0]
 
 

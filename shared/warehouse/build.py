@@ -80,9 +80,7 @@ class Build:
         """Where to create the table `name`. Index names derive from this, so it is unique in the build."""
         return ident(self.job.scratch, draft_name(name))
 
-    def add(
-        self, name: str, rows: int, relation: str | None = None, notes: Mapping[str, JsonValue] = {}
-    ) -> None:
+    def add(self, name: str, rows: int, relation: str | None = None, notes: Mapping[str, JsonValue] = {}) -> None:
         """Makes the draft of `name`, or a table staged elsewhere, a result of the task."""
         job = self.job
         self._drafts[name] = self.relations[name] = relation or self.draft(name)

@@ -43,9 +43,7 @@ async def _subjects(build: Build, check: Check) -> dict[str, str]:
     if check.table is not None:
         chosen = [name for name in parts if task.settings.means(check.table, name)]
         if not chosen and set(check.table).isdisjoint("*?["):
-            message = (
-                f'{check.title}: this task has no table "{check.table}".{did_you_mean(check.table, parts)}'
-            )
+            message = f'{check.title}: this task has no table "{check.table}".{did_you_mean(check.table, parts)}'
             raise TaskFailed(Reason.CONTRACT, task.problem(message))
     elif not parts and build.last_result:
         return {task.id: build.last_result}  # an alert publishes nothing
@@ -63,8 +61,7 @@ async def _as_one(build: Build, name: str, parts: list[str]) -> str:
     selects = []
     for part in parts:
         values = (
-            ident(each) if each in columns[part] else f"null::{kind} as {ident(each)}"
-            for each, kind in types.items()
+            ident(each) if each in columns[part] else f"null::{kind} as {ident(each)}" for each, kind in types.items()
         )
         selects.append(f"select {', '.join(values)} from {part}")
     view = build.draft(f"all of {name}")

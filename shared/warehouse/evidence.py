@@ -19,7 +19,5 @@ async def keep_evidence(warehouse: Warehouse, build: str, task: str, label: str,
 
 async def read_evidence(warehouse: Warehouse, build: str, task: str) -> dict[str, JsonValue]:
     async with warehouse.owner() as connection:
-        statement = (
-            "select label, content from nightrounds.evidence where build = $1 and task = $2 order by 1"
-        )
+        statement = "select label, content from nightrounds.evidence where build = $1 and task = $2 order by 1"
         return {label: content for label, content in await connection.fetch(statement, build, task)}

@@ -20,12 +20,8 @@ async def release_tables(warehouse: Warehouse, release: int | None) -> Tables:
         return {}
     if (tables := warehouse.releases.get(release)) is None:
         async with warehouse.owner() as connection:
-            statement = (
-                "select name, description from nightrounds.release_tables where release = $1 order by 1"
-            )
-            tables = {
-                name: Table.model_validate(each) for name, each in await connection.fetch(statement, release)
-            }
+            statement = "select name, description from nightrounds.release_tables where release = $1 order by 1"
+            tables = {name: Table.model_validate(each) for name, each in await connection.fetch(statement, release)}
         warehouse.releases = dict([*warehouse.releases.items(), (release, tables)][-_CACHED:])
     return tables
 
@@ -45,9 +41,7 @@ async def record_release(
             *(build, run, as_of, base),
         )
         if release is None:
-            return int(
-                await connection.fetchval("select id from nightrounds.releases where build = $1", build)
-            )
+            return int(await connection.fetchval("select id from nightrounds.releases where build = $1", build))
         await connection.execute(
             "insert into nightrounds.release_tables select $1, key, value from jsonb_each($2)",
             release,

@@ -44,9 +44,7 @@ async def set_up(connection: "asyncpg.Connection", pipeline: str, analyst: str |
             await _claim(connection, pipeline)
         (row,) = await connection.fetch("select pipeline, role_prefix, secret from nightrounds.warehouse")
         if row["pipeline"] != pipeline:
-            raise Refused(
-                f'This warehouse belongs to the pipeline "{row["pipeline"]}". Each needs its own database.'
-            )
+            raise Refused(f'This warehouse belongs to the pipeline "{row["pipeline"]}". Each needs its own database.')
         roles = Roles(f"{row['role_prefix']}_builder", f"{row['role_prefix']}_reader", row["secret"])
         await _migrate(connection)
         await _grant(connection, roles, analyst)

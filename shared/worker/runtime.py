@@ -94,9 +94,7 @@ class _Worker:
             if assignment is None:
                 return
             attempt = Attempt(event.run, event.task, assignment.attempt)
-            with structlog.contextvars.bound_contextvars(
-                run=event.run, task=event.task, attempt=attempt.number
-            ):
+            with structlog.contextvars.bound_contextvars(run=event.run, task=event.task, attempt=attempt.number):
                 log.info("task started")
                 running = asyncio.create_task(_end(handler, assignment))
                 with self.leases.hold(attempt, running):
@@ -126,9 +124,7 @@ class _Worker:
             return None
         self._runs = dict([*self._runs.items(), (run.id, run)][-_RUNS_KEPT:])
         start = Move(TaskState.RUNNING, Reason.WORKING, worker=self._name, lease=self.leases.length)
-        claimed = await move_tasks(
-            store, run.pipeline, run.id, [event.task], start, Guard(attempts=event.attempts)
-        )
+        claimed = await move_tasks(store, run.pipeline, run.id, [event.task], start, Guard(attempts=event.attempts))
         if not claimed:
             return None
         return Assignment(self._deployment, run, event.task, event.attempts + 1, tuple(claimed[event.task]))

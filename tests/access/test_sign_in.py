@@ -58,9 +58,7 @@ def test_a_password_signs_in_and_leads_back_to_the_page_that_was_wanted(stack, m
     assert page.response.url.raw_path == b"/account?limit=5"
     secret = visitor.http.cookies["nightrounds_session"]
     assert secret != before
-    assert control.value('select argon2 from passwords where "user" = $1', member.user).startswith(
-        "$argon2id$"
-    )
+    assert control.value('select argon2 from passwords where "user" = $1', member.user).startswith("$argon2id$")
     assert not control.rows("select from sessions where sha256 = $1", secret)
 
 
@@ -86,18 +84,14 @@ def test_five_guesses_are_all_that_a_name_gets_even_when_sent_at_once(stack, mem
 
 
 def test_one_address_cannot_try_name_after_name(stack, member, control):
-    control.execute(
-        "insert into guesses (name_sha256, address) select n, '127.0.0.1' from generate_series(1, 50) n"
-    )
+    control.execute("insert into guesses (name_sha256, address) select n, '127.0.0.1' from generate_series(1, 50) n")
     assert Visitor(stack).post("/sign-in", name=member.user, password=PASSWORD).status == 429
 
 
 def test_changing_a_password_needs_the_old_one_and_ends_other_sessions(stack, member):
     other, new = Visitor(stack).sign_in_as(member.user), {"new": "a" * 12, "again": "a" * 12}
     assert "current password is wrong" in member.post("/account/password", **new)
-    assert "12 to 256 characters" in member.post(
-        "/account/password", old=PASSWORD, new="short", again="short"
-    )
+    assert "12 to 256 characters" in member.post("/account/password", old=PASSWORD, new="short", again="short")
     assert "differ" in member.post("/account/password", old=PASSWORD, new="a" * 12, again="b" * 12)
     assert is_signed_in(other)
     member.post("/account/password", old=PASSWORD, **new)
@@ -125,9 +119,7 @@ def test_permissions_change_at_once_and_a_lock_out_is_not_undone_for_old_session
 
 def test_a_session_ends_when_idle_or_old_and_a_live_page_does_not_prolong_it(stack, control):
     def age(visitor, column, by):
-        control.execute(
-            f"update sessions set {column} = {column} - interval '{by}' where \"user\" = '{visitor.user}'"
-        )
+        control.execute(f"update sessions set {column} = {column} - interval '{by}' where \"user\" = '{visitor.user}'")
 
     working, watching = Visitor.with_role(stack, "viewer"), Visitor.with_role(stack, "viewer")
     for visitor, headers in ((working, {}), (watching, {"X-Console": "refresh"})):
@@ -142,12 +134,7 @@ def test_a_session_ends_when_idle_or_old_and_a_live_page_does_not_prolong_it(sta
 def test_a_form_is_taken_only_from_our_own_page(stack):
     visitor, stranger = Visitor.with_role(stack, "viewer"), Visitor.with_role(stack, "viewer")
     own, theirs = (each.get("/account").forms[0][1] for each in (visitor, stranger))
-    for fields, headers in (
-        ({}, {}),
-        (theirs, {}),
-        ({"csrf": "é"}, {}),
-        (own, {"Sec-Fetch-Site": "same-site"}),
-    ):
+    for fields, headers in (({}, {}), (theirs, {}), ({"csrf": "é"}, {}), (own, {"Sec-Fetch-Site": "same-site"})):
         assert visitor.http.post("/sign-out", data=fields, headers=headers).status_code == 403
     assert is_signed_in(visitor)
     assert Visitor(stack).http.post("/sign-in", data={"name": "a", "password": "b"}).status_code == 403
@@ -168,8 +155,6 @@ def test_the_cookie_needs_tls_anywhere_but_on_this_machine(stack, headers, secur
     assert ("HttpOnly" in cookie, "SameSite=lax" in cookie, "Secure" in cookie) == (True, True, secure)
 
 
-@pytest.mark.parametrize(
-    "address", ["//example.org", "/\\example.org", "/\t/example.org", "https://example.org", ""]
-)
+@pytest.mark.parametrize("address", ["//example.org", "/\\example.org", "/\t/example.org", "https://example.org", ""])
 def test_a_sign_in_never_leads_to_another_site(address):
     assert within_console(address) == "/"

@@ -60,15 +60,7 @@ class Plan:
         pipeline = load_pipeline(as_files(files | self.files))
         task, build = pipeline.tasks["acquisition/ehr"], secrets.token_hex(6)
         job = Job(
-            self.inline.warehouse,
-            pipeline,
-            task,
-            RunRequest(**request),
-            1,
-            build,
-            date(2025, 6, 30),
-            {},
-            self.base,
+            self.inline.warehouse, pipeline, task, RunRequest(**request), 1, build, date(2025, 6, 30), {}, self.base
         )
         return self.inline.submit(run_job(job, lambda build: acquire(build, self.connection)))
 

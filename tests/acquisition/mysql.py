@@ -53,18 +53,8 @@ class MariaDbServer(MySqlServer):
     SESSION = "set max_recursive_iterations = 10000000"
 
     def _initialise(self, options, folder):
-        options = [
-            *options,
-            "--innodb-log-file-size=16M",
-            "--character-set-server=utf8mb4",
-            "--skip-name-resolve",
-        ]
-        install = [
-            "mariadb-install-db",
-            *options,
-            "--auth-root-authentication-method=normal",
-            "--skip-test-db",
-        ]
+        options = [*options, "--innodb-log-file-size=16M", "--character-set-server=utf8mb4", "--skip-name-resolve"]
+        install = ["mariadb-install-db", *options, "--auth-root-authentication-method=normal", "--skip-test-db"]
         subprocess.run(install, check=True, capture_output=True)
         self._first_words.write_text(f"alter user root@'{LOOPBACK}' identified by '{self.password}';\n")
         return [MARIADB, *options, f"--socket={folder}/socket"]

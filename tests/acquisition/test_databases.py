@@ -30,11 +30,7 @@ def test_postgresql_types_arrive_faithfully(plan, database):
     ehr = plan(database.url).run()
 
     assert set(ehr.base) == {"ehr.Mixed Case", "ehr.visits", "ehr.recent", "ehr.totals"}
-    assert (ehr.rows("visits"), ehr.rows("recent"), ehr.rows("totals")) == (
-        [(1, 2024), (2, 2025)],
-        [(2,)],
-        [(2,)],
-    )
+    assert (ehr.rows("visits"), ehr.rows("recent"), ehr.rows("totals")) == ([(1, 2024), (2, 2025)], [(2,)], [(2,)])
     assert typed(ehr, "Mixed Case") == {
         "Id": ("integer", "1"),
         "mood": ("text", "low"),
@@ -174,11 +170,7 @@ def test_a_plan_chooses_tables_columns_and_rows(plan, any_database):
         "{exclude_columns: [sssn]}": 'might land. Did you mean "ssn"',
     }.items():
         failure = plan(any_database.url, f"tables: {{people: {table}}}").failure()
-        assert (failure.reason, message in str(failure), "Zebulon" in str(failure)) == (
-            Reason.BAD_SOURCE,
-            True,
-            False,
-        )
+        assert (failure.reason, message in str(failure), "Zebulon" in str(failure)) == (Reason.BAD_SOURCE, True, False)
     ehr = plan(any_database.url, "tables: {people: {columns: {born: date}, date_order: dmy}}").run()
     assert ehr.rows("people", "born::text") == [("1980-01-02",), ("1990-02-01",)]
     any_database.execute("update people set born = '01/02/54'")
@@ -215,10 +207,7 @@ def test_a_schema_can_be_read_with_rights_to_only_some_columns(plan, database, s
         create table emr.payroll (); alter role {role} connection limit 1
     """)
     outcome = plan(url, "schema: emr\nexclude_columns: [ssn]").run().outcome
-    assert (outcome.rows, outcome.warnings) == (
-        2,
-        ("payroll was left out, because the connection cannot read it.",),
-    )
+    assert (outcome.rows, outcome.warnings) == (2, ("payroll was left out, because the connection cannot read it.",))
     assert "invalid password" in str(plan(url.replace(":x@", ":wrong@")).failure())
 
 
@@ -265,6 +254,4 @@ def test_cancelling_stops_the_query_on_mysql(plan, mysql):
 
 
 def waiting(mysql):
-    return mysql.rows(
-        "select 1 from information_schema.processlist where db = database() and state = 'User lock'"
-    )
+    return mysql.rows("select 1 from information_schema.processlist where db = database() and state = 'User lock'")

@@ -11,9 +11,7 @@ from tests.harness import PUBLIC, needs_public_files, run_async
 
 
 def suggested(url):
-    return {
-        name: each.settings for name, each in run_async(discover("ehr", Connection(url=str(url)))).items()
-    }
+    return {name: each.settings for name, each in run_async(discover("ehr", Connection(url=str(url)))).items()}
 
 
 def test_a_database_gives_its_keys_patient_columns_and_parents(any_database):

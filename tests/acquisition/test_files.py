@@ -51,9 +51,7 @@ def test_every_case_gives_its_result(plan):
 @pytest.mark.parametrize("name", ["synthea27", "synthea109", "synthea1120"])
 def test_every_public_folder_loads_with_the_row_count_of_its_files(plan, name):
     folder = PUBLIC / "data" / name / "raw"
-    ehr = plan(
-        folder, "tables: {'*': {}, providers: {encoding: cp1252}}" if name == "synthea1120" else ""
-    ).run()
+    ehr = plan(folder, "tables: {'*': {}, providers: {encoding: cp1252}}" if name == "synthea1120" else "").run()
 
     assert {name: table.rows for name, table in ehr.base.items()} == {
         f"ehr.{path.stem}": len(list(csv.DictReader(io.StringIO(path.read_text("latin-1")))))
@@ -66,9 +64,7 @@ def test_rows_that_postgresql_parses_equal_rows_that_the_reader_parses(file_plan
     dice, files = random.Random(7), {}
     fields = ["", '""', "a", " ", "\\.", "\\N", "x", '"a,""b""\n\\.\n"', 'é"', '"\r\n"', "\t", "Total", "a\\"]
     for width in (1, 2, 3):
-        lines = [
-            ",".join(dice.choices(fields, k=width)) + dice.choice(["\n", "\r\n", ",\n"]) for _ in range(5000)
-        ]
+        lines = [",".join(dice.choices(fields, k=width)) + dice.choice(["\n", "\r\n", ",\n"]) for _ in range(5000)]
         files[f"t{width}.csv"] = (",".join("xyz"[:width]) + "\n" + "".join(lines)).encode()
     ehr = file_plan(files, "tables: {'*': {header_line: 1, delimiter: ',', total_rows: skip}}").run()
 
@@ -98,12 +94,7 @@ def test_several_files_are_matched_by_column_name_in_a_folder_or_a_bucket(file_p
     for ehr in (from_folder.run(), plan(bucket.url, settings, **bucket.options).run()):
         assert ehr.rows("visits") == [
             (id, Decimal(cost), date(2024, 1, 31), room)
-            for id, cost, room in [
-                (1, "1.5", None),
-                (2, "1234.5", "007"),
-                (3, "1.234", None),
-                (4, "0.5", None),
-            ]
+            for id, cost, room in [(1, "1.5", None), (2, "1234.5", "007"), (3, "1.234", None), (4, "0.5", None)]
         ]
         assert ehr.result("visits")["files"] == 4
         assert ehr.result("visits")["counts"] == {"title_lines": 1, "blank_rows": 3, "nul_characters": 1}
@@ -116,12 +107,7 @@ def test_parquet_types_arrive_faithfully(file_plan):
         "huge": (2**64 - 1, pyarrow.uint64(), "numeric(20,0)", str(2**64 - 1)),
         "exact": (Decimal("0.00000010"), pyarrow.decimal128(30, 8), "numeric(30,8)", "0.00000010"),
         "x": (0.1 + 0.2, pyarrow.float64(), "double precision", "0.30000000000000004"),
-        "zoned": (
-            moment,
-            pyarrow.timestamp("ns", "Asia/Tokyo"),
-            "timestamp with time zone",
-            "2025-01-01 12:00:00+00",
-        ),
+        "zoned": (moment, pyarrow.timestamp("ns", "Asia/Tokyo"), "timestamp with time zone", "2025-01-01 12:00:00+00"),
         "took": (timedelta(hours=1), pyarrow.duration("s"), "interval", "01:00:00"),
         "raw": (b"\0\xff", pyarrow.binary(), "bytea", "\\x00ff"),
         "id": (uuid.UUID(int=1).bytes, pyarrow.uuid(), "uuid", str(uuid.UUID(int=1))),
@@ -161,14 +147,8 @@ def test_settings_decide_types_nulls_and_rows(file_plan):
     [("1987-02-30", "does not fit date"), ("01/02/1987", "`date_order`"), ("Zebulon 1987", "not a date")],
 )
 def test_a_value_that_does_not_fit_is_placed_and_not_quoted(file_plan, value, words):
-    content = (
-        'A title\n\nnote,born\n"a\nb",2000-01-01\n\nc,1 Jan 2000\n'
-        + "d,2000-01-01\n" * 30_000
-        + f"e,{value}\n"
-    )
-    failure = file_plan(
-        {"t.csv": content, "u.csv": "a\n"}, "tables: {t: {columns: {born: date}}, u: }"
-    ).failure()
+    content = 'A title\n\nnote,born\n"a\nb",2000-01-01\n\nc,1 Jan 2000\n' + "d,2000-01-01\n" * 30_000 + f"e,{value}\n"
+    failure = file_plan({"t.csv": content, "u.csv": "a\n"}, "tables: {t: {columns: {born: date}}, u: }").failure()
 
     assert str(failure).startswith('t.csv:30008: the column "born"')
     assert words in str(failure)
@@ -182,10 +162,7 @@ def test_a_value_that_does_not_fit_is_placed_and_not_quoted(file_plan, value, wo
         ("tables: {visit: }", 'no table "visit". Did you mean "visits"'),
         ("tables: {v: {file: x*.csv}}", 'no file "x*.csv"'),
         ("tables: {lab_*: }", 'fits "lab_*"'),
-        (
-            "tables: {visits: {columns: {patent: text}}}",
-            'visits.csv has no column "patent"',
-        ),
+        ("tables: {visits: {columns: {patent: text}}}", 'visits.csv has no column "patent"'),
         ("tables: {twice: }", "Both twice.csv and twice.tsv"),
         ("tables: {visits: {key: id, incremental: {cursor: id}}}", "cannot be `incremental`"),
     ],
@@ -229,7 +206,4 @@ def test_lookups_and_several_plans_feed_one_pipeline(project):
     project.write({"lookups/codes.yml": "encoding: cp1252"}).run().succeeded()
 
     assert project.rows("table custom.named") == [("Café",)]
-    assert set(project.run(select=["acquisition/lab"]).succeeded().states) == {
-        "acquisition/lab",
-        "transformers/named",
-    }
+    assert set(project.run(select=["acquisition/lab"]).succeeded().states) == {"acquisition/lab", "transformers/named"}

@@ -59,9 +59,7 @@ def test_it_equals_a_full_copy_after_any_changes(plan, request, kind, cursor, ex
             before = ehr.base
             ehr.run()
 
-            assert sorted(ehr.rows("t", "site, id, dose")) == sorted(
-                (*key, n) for key, n in truth.items() if n % 5
-            )
+            assert sorted(ehr.rows("t", "site, id, dose")) == sorted((*key, n) for key, n in truth.items() if n % 5)
             assert ehr.result("t")["state"] == ("merged" if before and before["ehr.t"].rows else "copied")
             ehr.base = before if is_rolled_back else ehr.base
 
@@ -112,9 +110,7 @@ def test_a_cursor_must_suit_its_look_back(plan, database):
         "{cursor: note}": "must be a time or a number",
         "{cursor: change}": 'Did you mean "changed"',
     }.items():
-        assert message in str(
-            plan(database.url, f"tables: {{t: {{key: id, incremental: {incremental}}}}}").failure()
-        )
+        assert message in str(plan(database.url, f"tables: {{t: {{key: id, incremental: {incremental}}}}}").failure())
 
 
 def test_the_cursor_moves_with_a_release_and_back_with_a_rollback(project):

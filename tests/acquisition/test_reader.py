@@ -118,8 +118,7 @@ def test_a_file_that_was_cut_short_is_refused(path):
 
 
 @given(
-    st.lists(st.lists(st.text('a1 ,;"\n\\.é', max_size=4), min_size=3, max_size=3), max_size=6),
-    st.sampled_from(",;\t"),
+    st.lists(st.lists(st.text('a1 ,;"\n\\.é', max_size=4), min_size=3, max_size=3), max_size=6), st.sampled_from(",;\t")
 )
 def test_no_row_is_skipped_or_merged(rows, delimiter):
     text = io.StringIO()
@@ -147,25 +146,14 @@ def test_a_workbook_gives_what_its_cells_show():
         ["Patient list"],
         [],
         ["ID", "Zip", "Born", "Seen", "Dose", "Ok", "Took"],
-        [
-            1.0,
-            2155,
-            date(1980, 1, 2),
-            datetime.fromisoformat("2025-01-01"),
-            0.1 + 0.2,
-            True,
-            timedelta(hours=30),
-        ],
+        [1.0, 2155, date(1980, 1, 2), datetime.fromisoformat("2025-01-01"), 0.1 + 0.2, True, timedelta(hours=30)],
         [],
         ["007", "NA"],
     ]
 
     assert read(workbook(data=rows), "t.xlsx") == (
         ["id", "zip", "born", "seen", "dose", "ok", "took"],
-        [
-            ["1", "02155", "1980-01-02", "2025-01-01 00:00:00", "0.3", "true", "30:00:00"],
-            ["007", "NA", *[None] * 5],
-        ],
+        [["1", "02155", "1980-01-02", "2025-01-01 00:00:00", "0.3", "true", "30:00:00"], ["007", "NA", *[None] * 5]],
     )
 
 

@@ -49,14 +49,8 @@ def laughs():
     [
         (lambda: {"lookups/a.csv": bytes(limits.MAX_FILE_BYTES + 1)}, "at most 64 MB"),
         (lambda: {f"lookups/{n}.csv": b"" for n in range(limits.MAX_FILES)}, "at most 20,000 files"),
-        (
-            lambda: {f"transformers/t{n}.sql": b"select" for n in range(limits.MAX_TASKS + 1)},
-            "at most 10,000 tasks",
-        ),
-        (
-            lambda: {"transformers/a.sql": b"select 1" + b" " * limits.MAX_SQL_BYTES},
-            "at most 1,048,576 bytes",
-        ),
+        (lambda: {f"transformers/t{n}.sql": b"select" for n in range(limits.MAX_TASKS + 1)}, "at most 10,000 tasks"),
+        (lambda: {"transformers/a.sql": b"select 1" + b" " * limits.MAX_SQL_BYTES}, "at most 1,048,576 bytes"),
         (lambda: {"acquisition/a.yml": "#é" * (limits.MAX_YAML_BYTES // 2)}, "at most 1,048,576 bytes"),
         (lambda: {"acquisition/a.yml": "- " * 100_000}, "nest at most 32 deep"),
         (lambda: {"acquisition/a.yml": laughs()}, "at most 500,000 values"),

@@ -38,8 +38,7 @@ def waiting(database, event="advisory"):
 def test_a_writer_never_produces_a_child_without_its_parent(plan, request, kind):
     source, stop, sizes = request.getfixturevalue(kind), threading.Event(), set()
     source.execute(
-        "pragma journal_mode = wal; " * (kind == "sqlite")
-        + "create table a (id int); create table b (id int)"
+        "pragma journal_mode = wal; " * (kind == "sqlite") + "create table a (id int); create table b (id int)"
     )
 
     def write():
@@ -61,9 +60,7 @@ def test_a_writer_never_produces_a_child_without_its_parent(plan, request, kind)
     assert len(sizes) == 8
 
 
-@pytest.mark.parametrize(
-    ("setting", "at_once"), [("", 5), ("max_connections: 2", 2), ("max_connections: 1", 1)]
-)
+@pytest.mark.parametrize(("setting", "at_once"), [("", 5), ("max_connections: 2", 2), ("max_connections: 1", 1)])
 def test_tables_are_copied_five_at_a_time_from_one_snapshot(plan, inline, database, setting, at_once):
     tables = [f"t{n}" for n in range(7)]
     database.execute("; ".join(f"create table {each} as select 1 as id" for each in tables))
@@ -84,9 +81,7 @@ def test_a_mysql_table_that_is_read_late_is_still_read_from_the_snapshot(plan, m
     with mysql.connect() as holder:
         holder.query("do get_lock(database(), 1)")
         started = ehr.start()
-        eventually(
-            lambda: mysql.rows("select 1 from information_schema.processlist where state = 'User lock'")
-        )
+        eventually(lambda: mysql.rows("select 1 from information_schema.processlist where state = 'User lock'"))
         mysql.execute("insert into a values (2); insert into b values (2)")
     ehr.finish(started)
 

@@ -31,11 +31,7 @@ def test_files_are_created_listed_read_and_deleted(storage, local):
     for path in ("b.csv", "a/one.csv", "ab/two.csv"):
         assert storage.create(path, local(b"0123456789"))
 
-    assert [(each.path, each.size) for each in storage.list()] == [
-        ("a/one.csv", 10),
-        ("ab/two.csv", 10),
-        ("b.csv", 10),
-    ]
+    assert [(each.path, each.size) for each in storage.list()] == [("a/one.csv", 10), ("ab/two.csv", 10), ("b.csv", 10)]
     assert [each.path for each in storage.list(deep=False)] == ["b.csv"]
     assert [each.path for each in storage.list("a")] == ["a/one.csv"]
     assert storage.list("absent") == []

@@ -84,9 +84,7 @@ def test_source_tables_and_lookups_are_checked(built):
         ("ehr.visits", "unique(id)", "warned"),
         ("ehr.patients", "key(id)", "passed"),
     ]
-    assert run["acquisition/lookups.kinds"].warnings == (
-        "check unique(kind): lookups.kinds has 2 failing rows",
-    )
+    assert run["acquisition/lookups.kinds"].warnings == ("check unique(kind): lookups.kinds has 2 failing rows",)
 
 
 def test_a_failed_check_fails_its_task_and_nothing_of_it_is_published(built):
@@ -102,9 +100,7 @@ def test_a_failed_check_fails_its_task_and_nothing_of_it_is_published(built):
         "measures/strangers.sql: check accepted_values(patient_id): measures.strangers has 1 failing row",
         "check small: measures.strangers has 2 rows",
     ]
-    assert project.rows(
-        "select table_name from nightrounds.status where task !~ 'acqu|transf' order by 1"
-    ) == [
+    assert project.rows("select table_name from nightrounds.status where task !~ 'acqu|transf' order by 1") == [
         ("populations.fine",),
         ("rdm.fact_measure_results",),
     ]

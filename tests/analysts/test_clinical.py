@@ -95,21 +95,14 @@ def test_a_factor_model_of_a_population_scores_all_of_it_and_nobody_else(built):
 def test_a_score_on_a_bound_is_in_that_level(built):
     project, _ = built
 
-    assert project.rows("select patient_id, level from risk_models.chance order by 1") == [
-        ("a", "high"),
-        ("b", "low"),
-    ]
+    assert project.rows("select patient_id, level from risk_models.chance order by 1") == [("a", "high"), ("b", "low")]
 
 
 def test_the_run_reports_counts_and_no_value_of_a_stratum(built):
     _, run = built
     levels = RiskReport.found_in(run["risk_models/frailty"].details).levels
 
-    assert [each.rate for each in MeasureReport.found_in(run["measures/screened"].details).rates] == [
-        0.5,
-        None,
-        1,
-    ]
+    assert [each.rate for each in MeasureReport.found_in(run["measures/screened"].details).rates] == [0.5, None, 1]
     assert PopulationReport.found_in(run["populations/everyone"].details).patients == 4
     assert [(each.level, each.patients) for each in levels] == [(None, 1), ("low", 1), ("high", 2)]
     assert "north" not in run.report.model_dump_json()

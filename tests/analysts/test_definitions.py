@@ -53,10 +53,7 @@ def refusal(files):
         ("/* Copyright */\n/*--- depends_on: [b] */ select 1", "b"),
         ("/*--- depends_on: [transformers/a, custom.b] ---*/ select 1", "a b"),
         ("/*--- checks: [{references: {columns: id, table: b}}] */ select 1 as id", "b"),
-        (
-            "/*--- checks: [{sql: select from this join custom.x using (id) join a using (id)}] */ select 1",
-            "a",
-        ),
+        ("/*--- checks: [{sql: select from this join custom.x using (id) join a using (id)}] */ select 1", "a"),
     ],
 )
 def test_dependencies_are_read_from_all_of_a_script(script, needs):
@@ -130,10 +127,7 @@ def test_editing_a_function_outdates_its_callers_and_nothing_else():
 
 
 def function(body):
-    return {
-        "functions/f.sql": f"create function f() returns int as $$\n{body}\n$$",
-        "transformers/x.sql": "select f()",
-    }
+    return {"functions/f.sql": f"create function f() returns int as $$\n{body}\n$$", "transformers/x.sql": "select f()"}
 
 
 def header(settings, path="transformers/x.sql"):
@@ -148,32 +142,20 @@ def header(settings, path="transformers/x.sql"):
         (function("table custom.x"), "a cycle"),
         (function("select :as_of"), "f.sql:2:8: a function cannot use :as_of"),
         ({"functions/f.sql": "select 1"}, "holds create function statements"),
-        (
-            function("select 1") | {"functions/g.sql": "create function f(int) returns int return 1"},
-            "also defines f",
-        ),
+        (function("select 1") | {"functions/g.sql": "create function f(int) returns int return 1"}, "also defines f"),
         (header("checks: [{not_nul: id}]"), 'x.sql:2:11: unknown key "not_nul". Did you mean "not_null"?'),
         ({"transformers/x.sql": "select 1\n/*--- key: id */"}, "x.sql:2:1: settings go in one comment"),
         (header("checks: [{severity: warn}]"), "a check needs one of"),
         (header("checks: [{unique: id, not_null: id}]"), "unique and not_null are separate checks"),
         (header("checks: [{accepted_values: {code: [250.00]}}]"), "put quotes around"),
-        (
-            header("checks: [{references: {columns: id, table: custom.aa}}]"),
-            "x.sql:2: no task produces custom.aa",
-        ),
-        (
-            header("checks:\n- sql: table populations.adults"),
-            "x.sql:3:7: populations.adults is built in a later",
-        ),
+        (header("checks: [{references: {columns: id, table: custom.aa}}]"), "x.sql:2: no task produces custom.aa"),
+        (header("checks:\n- sql: table populations.adults"), "x.sql:3:7: populations.adults is built in a later"),
         (header("checks: [{sql: delete from this}]"), "must be a query"),
         (
             header("checks: [{references: {columns: id, table: y}}]") | {"transformers/y.sql": "table x"},
             "A check in transformers/x reads custom.y; move that check to transformers/y",
         ),
-        (
-            {"lookups/l.csv": "id\n", "lookups/l.yml": "key: [id]\nchecks: [{sql: table lookups.m}]"},
-            "lookups/l.yml:2:",
-        ),
+        ({"lookups/l.csv": "id\n", "lookups/l.yml": "key: [id]\nchecks: [{sql: table lookups.m}]"}, "lookups/l.yml:2:"),
         (header("depends_on: [transformers/aa]"), 'Did you mean "transformers/a"?'),
         (header("depends_on: [populations/adults]"), "built in a later stage"),
         (header("periods: {monthly: 121}", "measures/m.sql"), "periods.monthly: Input should be less than"),
@@ -184,10 +166,7 @@ def header(settings, path="transformers/x.sql"):
         ({"risk_models/r.yml": "factors:\n- {population: adult, weight: 1}"}, "r.yml:2: no task produces"),
         ({"risk_models/r.yml": "factors: [{population: adults, weight: .nan}]"}, "finite"),
         ({"risk_models/r.yml": "factors: [&a {population: adults, weight: 1}, *a]"}, "is a factor twice"),
-        (
-            {"risk_models/age.yml": "factors: [{population: adults, weight: 1}]"},
-            "also defines risk_models/age",
-        ),
+        ({"risk_models/age.yml": "factors: [{population: adults, weight: 1}]"}, "also defines risk_models/age"),
         ({"care_gaps/unseen_history.sql": "select 1"}, "care_gaps.unseen_history is also produced by"),
     ],
 )
@@ -239,27 +218,17 @@ def test_a_measure_over_past_periods_may_read_the_history_of_a_care_gap():
         ("trailing_year", "2024-02-28", "2023-03-01/2024-02-28"),
         ("trailing_year", "2025-02-28", "2024-03-01/2025-02-28"),
         ("calendar_year", "2025-06-30", "2025-01-01/2025-12-31"),
-        (
-            Series(monthly=3),
-            "2024-02-10",
-            "2023-12-01/2023-12-31 2024-01-01/2024-01-31 2024-02-01/2024-02-29",
-        ),
+        (Series(monthly=3), "2024-02-10", "2023-12-01/2023-12-31 2024-01-01/2024-01-31 2024-02-01/2024-02-29"),
         (Series(quarterly=2), "2025-01-01", "2024-10-01/2024-12-31 2025-01-01/2025-03-31"),
         (Series(yearly=2), "2025-06-30", "2024-01-01/2024-12-31 2025-01-01/2025-12-31"),
         (Series(monthly=2, rolling=True), "2025-06-10", "2024-06-01/2025-05-31 2024-06-11/2025-06-10"),
     ],
 )
 def test_periods(periods, as_of, expected):
-    assert [
-        f"{start}/{end}" for start, end in periods_of(periods, date.fromisoformat(as_of))
-    ] == expected.split()
+    assert [f"{start}/{end}" for start, end in periods_of(periods, date.fromisoformat(as_of))] == expected.split()
 
 
-@given(
-    st.sampled_from(["monthly", "quarterly", "yearly"]),
-    st.integers(1, 120),
-    st.dates(min_value=date(1900, 1, 1)),
-)
+@given(st.sampled_from(["monthly", "quarterly", "yearly"]), st.integers(1, 120), st.dates(min_value=date(1900, 1, 1)))
 def test_a_series_has_no_gap_or_overlap_and_ends_with_the_run(unit, count, as_of):
     periods = periods_of(Series(**{unit: count}), as_of)
 

@@ -94,9 +94,7 @@ def export_of(table_of_patients):
                     table, code = EVENTS[kind]
                     rows[table].append(common | {"code": code, "value": reading})
                 else:
-                    rows["encounters"].append(
-                        common | {"id": f"{id} {day}", "stop": moment, "encounterclass": kind}
-                    )
+                    rows["encounters"].append(common | {"id": f"{id} {day}", "stop": moment, "encounterclass": kind})
     return {
         f"{table}.csv": "\n".join(
             [",".join(columns), *(",".join(row.get(name, "") for name in columns) for row in rows[table])]
@@ -121,13 +119,7 @@ def small_clinic(small_run):
 @pytest.mark.parametrize(
     ("measure", "met", "not_met", "excluded", "rate"),
     [
-        (
-            "hba1c_control",
-            "d_ages_in d_last_day",
-            "d_no_number d_untested d_worsened",
-            "d_died d_hospice",
-            2 / 5,
-        ),
+        ("hba1c_control", "d_ages_in d_last_day", "d_no_number d_untested d_worsened", "d_died d_hospice", 2 / 5),
         (
             "blood_pressure_control",
             "b_ages_in b_emergency b_last_day b_lowest",
@@ -163,9 +155,7 @@ def test_care_gaps_and_risk_on_the_same_patients(small_clinic):
     def patients(table):
         return " ".join(sorted(id for (id,) in small_clinic.rows(f"select patient_id from {table}")))
 
-    assert patients("care_gaps.hba1c_overdue") == (
-        "d_ages_in d_hospice d_no_number d_not_seen d_too_young d_untested"
-    )
+    assert patients("care_gaps.hba1c_overdue") == ("d_ages_in d_hospice d_no_number d_not_seen d_too_young d_untested")
     assert patients("care_gaps.blood_pressure_overdue") == "b_untested"
     assert patients("care_gaps.colorectal_screening_due") == "c_died_later c_lapsed c_too_young c_untested"
     assert patients("risk_models.acute_care_use where level = 'medium'") == "b_emergency d_not_seen"
@@ -212,9 +202,7 @@ class Chart:
         years, month = divmod(self.start.month + 5, 12)
         halfway = date(self.start.year + years, month + 1, self.start.day) - timedelta(days=1)
         if 18 <= self.age <= 85 and self.has(codes.HYPERTENSION, halfway):
-            systolic, diastolic = (
-                float([999, *self.values(each)][-1]) for each in (codes.SYSTOLIC, codes.DIASTOLIC)
-            )
+            systolic, diastolic = (float([999, *self.values(each)][-1]) for each in (codes.SYSTOLIC, codes.DIASTOLIC))
             return systolic < 140 and diastolic < 90, self.died or self.has(codes.KIDNEY_FAILURE, self.end)
 
     def colorectal_screening(self):
@@ -238,9 +226,7 @@ def test_on_generated_patients_each_measure_equals_plain_python(project):
     records = defaultdict(lambda: defaultdict(list))
     for table, values in generate(size, as_of):
         records[values.get("patient")][table].append(values)
-    names = {
-        row["id"]: row["name"] for table in ("providers", "organizations") for row in records[None][table]
-    }
+    names = {row["id"]: row["name"] for table in ("providers", "organizations") for row in records[None][table]}
     periods = [
         (date(2024, 1, 1), date(2024, 12, 31)),
         (date(2024, 4, 1), date(2025, 3, 31)),
@@ -279,6 +265,4 @@ def test_it_runs_unedited_on_a_synthea_export(project, export, diabetes):
             " where stratum is null order by measure, period_end desc"
         )
     )
-    assert rates["hba1c_control"] == (
-        0 if diabetes else None
-    )  # the one has no results, the other no diabetes
+    assert rates["hba1c_control"] == (0 if diabetes else None)  # the one has no results, the other no diabetes

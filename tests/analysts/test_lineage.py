@@ -63,10 +63,7 @@ def sources(found, column):
             "insert into m (v) select id from lookups.b; update m set v = y from lookups.b; select v from m",
             "a.x b.id b.y",
         ),
-        (
-            "select id, x as v into temp m from lookups.a; delete from m where id = '1'; select v from m",
-            "a.x",
-        ),
+        ("select id, x as v into temp m from lookups.a; delete from m where id = '1'; select v from m", "a.x"),
         ("create temp table m on commit drop as table lookups.a; select x as v from m", "a.x"),
         ("select y_of(x) as v from lookups.a", "a.x b.id b.y"),
         ("select why as v from ys()", "b.y"),
@@ -91,9 +88,7 @@ def test_sql_that_cannot_be_followed_keeps_its_tables_and_says_so():
 
     assert [link.source for link in found.tables] == ["lookups.a", "lookups.b"]
     assert sources(found, "*") == "a.*? b.*?"
-    assert found.notes == (
-        "custom.t: its SQL could not be followed, so only the tables that it reads are known",
-    )
+    assert found.notes == ("custom.t: its SQL could not be followed, so only the tables that it reads are known",)
 
 
 @needs_public_files
@@ -123,9 +118,7 @@ def test_a_column_is_followed_through_select_star_in_both_directions():
         "  custom.u.day",
         "    custom.w (rows)",
     ]
-    assert "      custom.w (rows)" in as_text(
-        lineage("select * from ehr.visits", "ehr.visits.start", **tasks)
-    )
+    assert "      custom.w (rows)" in as_text(lineage("select * from ehr.visits", "ehr.visits.start", **tasks))
 
 
 def test_mermaid_keeps_a_name_as_text():

@@ -70,11 +70,7 @@ def built(stack, tmp_path_factory):
 def test_an_old_script_runs_as_it_was_written(built):
     project, _ = built
 
-    assert project.rows("table custom.legacy order by 1") == [
-        ("b", 40, None),
-        ("c", 70, "sodium"),
-        ("d", 90, None),
-    ]
+    assert project.rows("table custom.legacy order by 1") == [("b", 40, None), ("c", 70, "sodium"), ("d", 90, None)]
 
 
 def test_every_stage_reads_lookups_and_calls_functions(built):
@@ -126,9 +122,7 @@ def test_a_syntax_error_in_a_function_or_a_check_is_refused_on_save(project):
 
     project.remove("functions/f.sql")
     with pytest.raises(Refused, match=r"transformers/t.sql:3:\d+: syntax error"):
-        project.write(
-            {"transformers/t.sql": "/*---\nchecks:\n- sql: select from this where\n*/ select 1"}
-        ).apply()
+        project.write({"transformers/t.sql": "/*---\nchecks:\n- sql: select from this where\n*/ select 1"}).apply()
 
 
 def test_errors_name_their_file_and_line(project):

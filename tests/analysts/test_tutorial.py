@@ -19,9 +19,7 @@ BLOCKS = re.findall(r"```(sh|text)\n(.*?)```", (REPOSITORY / "docs/tutorial.md")
 def newcomer(servers, tmp_path):
     """A stack that has never been started. It borrows the broker, which is slow to start."""
     servers.rabbitmq.add_virtual_host(host := f"t{secrets.token_hex(4)}")
-    stack = Stack(
-        tmp_path / "home", private_environment() | {"NIGHTROUNDS_AMQP_URL": servers.rabbitmq.url + host}
-    )
+    stack = Stack(tmp_path / "home", private_environment() | {"NIGHTROUNDS_AMQP_URL": servers.rabbitmq.url + host})
     yield stack
     stack.destroy()
 
@@ -40,9 +38,7 @@ def test_the_tutorial_leads_from_an_empty_folder_to_a_published_measure(newcomer
         if language == "text":
             assert printed == block
             continue
-        done = subprocess.run(
-            ["bash", "-ec", block], cwd=folder, env=environment, capture_output=True, text=True
-        )
+        done = subprocess.run(["bash", "-ec", block], cwd=folder, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
         printed = done.stdout
 

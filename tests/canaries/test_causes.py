@@ -49,9 +49,7 @@ def test_each_cause_is_named_with_the_rows_that_it_alone_moved(ward, causes):
     )
     assert {f["cause"] for f in findings if f["table"] != "custom.coded"} <= {"identity"} & set(causes)
     assert all(f["follows"] == ["rdm.problems"] for f in findings if f["table"] == "custom.coded")
-    assert (run.state, run.published) == (
-        ("succeeded", True) if causes == ("source_data",) else ("held", False)
-    )
+    assert (run.state, run.published) == (("succeeded", True) if causes == ("source_data",) else ("held", False))
     for finding in findings:
         match finding["cause"]:
             case "source_data":
@@ -83,18 +81,12 @@ def test_random_is_unexplained_beside_the_edit_that_brought_it_in(ward):
     ward.source.execute("update patients set name = 'Other'")
     run = ward.run()
 
-    assert brief(ward.findings(run)) == [
-        ("custom.coded", "logic", 0, 0, 8),
-        ("custom.coded", "unexplained", 0, 0, 8),
-    ]
+    assert brief(ward.findings(run)) == [("custom.coded", "logic", 0, 0, 8), ("custom.coded", "unexplained", 0, 0, 8)]
 
 
 def test_only_the_changes_that_moved_rows_are_reported(ward):
     ward.write(
-        {
-            "transformers/coded.sql": CODED + "-- a remark",
-            "lookups/labels.csv": "code,label\nB,burn\nA,asthma\nZ,z\n",
-        }
+        {"transformers/coded.sql": CODED + "-- a remark", "lookups/labels.csv": "code,label\nB,burn\nA,asthma\nZ,z\n"}
     )
     ward.source.execute(
         "update patients set name = 'Other'; delete from conditions where (patient, code) = ('k8', 'A')"
@@ -102,38 +94,25 @@ def test_only_the_changes_that_moved_rows_are_reported(ward):
     run = ward.run().succeeded()
 
     (finding,) = ward.findings(run)
-    assert (brief([finding]), finding["subjects"]) == (
-        [("custom.coded", "source_data", 0, 1, 0)],
-        ["ehr.conditions"],
-    )
+    assert (brief([finding]), finding["subjects"]) == ([("custom.coded", "source_data", 0, 1, 0)], ["ehr.conditions"])
 
 
 def test_logic_that_moves_only_tonights_new_rows_cannot_pass_as_source_data(ward):
     plant(ward, "source_data")
     ward.write(
-        {
-            "transformers/coded.sql": CODED.replace(
-                "1 as weight", "case code when 'C' then 5 else 1 end as weight"
-            )
-        }
+        {"transformers/coded.sql": CODED.replace("1 as weight", "case code when 'C' then 5 else 1 end as weight")}
     )
     run = ward.run()
 
     assert run.state == "held"
-    assert brief(ward.findings(run)) == [
-        ("custom.coded", "logic", 0, 0, 1),
-        ("custom.coded", "source_data", 1, 0, 0),
-    ]
+    assert brief(ward.findings(run)) == [("custom.coded", "logic", 0, 0, 1), ("custom.coded", "source_data", 1, 0, 0)]
 
 
 def test_a_changed_row_of_a_reference_table_is_source_data_where_it_reaches_a_patient(ward):
     ward.source.execute("update providers set site = 'Annex'")
 
     (finding,) = ward.findings(ward.run().succeeded())
-    assert (brief([finding]), finding["subjects"]) == (
-        [("custom.visits", "source_data", 0, 0, 8)],
-        ["ehr.providers"],
-    )
+    assert (brief([finding]), finding["subjects"]) == ([("custom.visits", "source_data", 0, 0, 8)], ["ehr.providers"])
 
 
 def test_a_new_table_and_one_that_fails_only_for_the_subsample_are_logic(ward):
@@ -143,10 +122,7 @@ def test_a_new_table_and_one_that_fails_only_for_the_subsample_are_logic(ward):
     ward.remove("transformers/fresh.sql")
     findings = {finding["table"]: finding for finding in ward.findings(run)}
 
-    assert brief(findings.values()) == [
-        ("custom.fresh", "logic", 4, 0, 0),
-        ("custom.visits", "logic", 0, 8, 0),
-    ]
+    assert brief(findings.values()) == [("custom.fresh", "logic", 4, 0, 0), ("custom.visits", "logic", 0, 8, 0)]
     assert "division by zero" in findings["custom.visits"]["explanation"]
 
 
@@ -160,10 +136,7 @@ def test_what_a_task_works_out_from_its_own_table_only_follows(ward):
         ward.remove(path)
 
     follows = {finding["table"]: finding["follows"] for finding in ward.findings(run)}
-    assert follows == {
-        "care_gaps.due": ["care_gaps.due_history"],
-        "measures.seen": ["rdm.fact_measure_results"],
-    }
+    assert follows == {"care_gaps.due": ["care_gaps.due_history"], "measures.seen": ["rdm.fact_measure_results"]}
 
 
 def test_ten_unchanged_runs_and_changes_that_are_not_the_canaries_give_no_finding(ward):

@@ -47,9 +47,7 @@ SUBSAMPLE = """
 
 @pytest.fixture(scope="module")
 def cdm(stack, tmp_path_factory):
-    project = set_up(
-        Project(stack, tmp_path_factory.mktemp("cdm")), {"problems": ROWS}, STEPS, condition_era=True
-    )
+    project = set_up(Project(stack, tmp_path_factory.mktemp("cdm")), {"problems": ROWS}, STEPS, condition_era=True)
     project.source_files({}, settings=PLAN)
     project.write({"subsamples/two.yml": SUBSAMPLE}).run().succeeded()
     project.client.post(f"{project.path}/subsamples/two/freeze")

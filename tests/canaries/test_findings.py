@@ -19,12 +19,7 @@ def weights(ward):
 
 def test_an_edit_holds_the_run_until_it_is_accepted_and_then_nothing_is_rebuilt(ward, control):
     held = ward.frozen().write(HEAVIER).run()
-    assert (held.state, held.reason, held.published, weights(ward)) == (
-        "held",
-        "canary_finding",
-        False,
-        [(1,)],
-    )
+    assert (held.state, held.reason, held.published, weights(ward)) == ("held", "canary_finding", False, [(1,)])
 
     (finding,) = json.loads(ward.cli("canary", "diff", ward.name, "few", "--json").stdout)["findings"]
     assert brief([finding]) == [("custom.coded", "logic", 0, 0, 8)]
@@ -36,18 +31,14 @@ def test_an_edit_holds_the_run_until_it_is_accepted_and_then_nothing_is_rebuilt(
     with pytest.raises(Refused, match="phi"):
         client_with(ward.stack, "admin").get(f"{ward.path}/findings/{finding['id']}/rows")
     with pytest.raises(Refused, match="role operator"):
-        client_with(ward.stack, "viewer").post(
-            f"{ward.path}/findings/accept", {"findings": [1], "reason": "x"}
-        )
+        client_with(ward.stack, "viewer").post(f"{ward.path}/findings/accept", {"findings": [1], "reason": "x"})
     with pytest.raises(Conflict, match="baseline of few uses this version"):
         ward.client.send("DELETE", f"{ward.path}/files/transformers/coded.sql/versions/1")
 
     again = ward.run()
     assert (again.state, ward.findings()) == ("held", [finding])
     ward.write({"transformers/coded.sql": CODED.replace("1 as weight", "3 as weight")}).apply()
-    accepted = json.loads(
-        ward.cli("canary", "accept", ward.name, "few", "--reason", "agreed", "--json").stdout
-    )
+    accepted = json.loads(ward.cli("canary", "accept", ward.name, "few", "--reason", "agreed", "--json").stdout)
     resumed = ward.report(accepted["resumed"]).succeeded()
     assert (resumed.request.resumes, resumed.published, weights(ward)) == (again.id, True, [(2,)])
     assert {task.reason for task in resumed.tasks} == {"reused"}
@@ -123,11 +114,7 @@ def test_new_dates_start_a_new_baseline_and_a_run_that_leaves_an_edit_out_is_not
     ward.write({"subsamples/few.yml": SUBSAMPLE.replace("2024-12-31", "2030-12-31")})
     moved = ward.run(as_of="2026-01-01").succeeded()
     (summary,) = ward.client.get(f"{ward.path}/subsamples")["items"]
-    assert (summary["baseline_run"], summary["baseline_as_of"], ward.findings()) == (
-        moved.id,
-        "2026-01-01",
-        [],
-    )
+    assert (summary["baseline_run"], summary["baseline_as_of"], ward.findings()) == (moved.id, "2026-01-01", [])
 
     assert ward.write(HEAVIER).run(select=["transformers/visits"]).succeeded().published
     ward.source.execute("insert into encounters values ('late', 'k1', '2027-01-01', 'dr1', 1)")

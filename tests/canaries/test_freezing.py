@@ -52,15 +52,11 @@ def test_people_are_rich_in_every_source_in_the_cohort_and_first_by_hash(ward):
         (1, True, True, False),
         (8, True, False, True),
     ]
-    with pytest.raises(
-        Refused, match=r"6 people, and only 5 are eligible. Of 9 people .* 8 in ehr, 6 in lab"
-    ):
+    with pytest.raises(Refused, match=r"6 people, and only 5 are eligible. Of 9 people .* 8 in ehr, 6 in lab"):
         ward.freeze("many")
     assert ward.rows("select to_regclass('omop_subsampling.many')") == [(None,)]
     ward.freeze("any")
-    assert members(ward, '"any"') == sorted(
-        sorted((str(n) for n in range(1, 11) if n != 7), key=spark_hash)[:4]
-    )
+    assert members(ward, '"any"') == sorted(sorted((str(n) for n in range(1, 11) if n != 7), key=spark_hash)[:4])
 
     for wrong, message in [
         (("as patient_key from", "as key from"), r'wrong.yml:5.*must return a column "patient_key"'),
@@ -74,12 +70,7 @@ def test_people_are_rich_in_every_source_in_the_cohort_and_first_by_hash(ward):
 
 def test_a_frozen_list_is_permanent_until_an_admin_regenerates_it_and_the_old_one_stays(ward, control):
     ward.frozen()
-    for change in (
-        "delete from {}",
-        "update {} set person_id = 3",
-        "insert into {} values (3)",
-        "truncate {}",
-    ):
+    for change in ("delete from {}", "update {} set person_id = 3", "insert into {} values (3)", "truncate {}"):
         for table in ("few", "few_data_representation"):
             with pytest.raises(asyncpg.InsufficientPrivilegeError, match="permanent"):
                 ward.warehouse_as_superuser.execute(change.format(f"omop_subsampling.{table}"))
@@ -91,10 +82,7 @@ def test_a_frozen_list_is_permanent_until_an_admin_regenerates_it_and_the_old_on
     ward.remove("subsamples/few.yml")
     drop = "create function drop_it() returns int language plpgsql as $$ begin drop table omop_subsampling.few; end $$"
     ward.write(
-        {
-            "functions/drop_it.sql": drop,
-            "measures/drops.sql": "select drop_it() as patient_id, true as numerator",
-        }
+        {"functions/drop_it.sql": drop, "measures/drops.sql": "select drop_it() as patient_id, true as numerator"}
     )
     assert "insufficient privilege" in ward.run()["measures/drops"].message
     assert members(ward) == MEMBERS
@@ -110,10 +98,7 @@ def test_a_frozen_list_is_permanent_until_an_admin_regenerates_it_and_the_old_on
     audited = "select detail->>'reason' from audit where action = 'canary.regenerate' and subject = $1"
     assert control.rows(audited, f"pipelines/{ward.name}/subsamples/few") == [("smaller",)]
     assert (
-        control.value(
-            "select count(*) from events where routing_key = $1", f"canary.regenerated.{ward.name}.few"
-        )
-        == 1
+        control.value("select count(*) from events where routing_key = $1", f"canary.regenerated.{ward.name}.few") == 1
     )
 
 

@@ -33,11 +33,7 @@ ticks = count()
         pytest.param(lambda made: "logic" in made and next(ticks), None, {"logic"}, True, id="made random"),
         pytest.param(lambda made: "logic" in made or next(ticks), None, {"logic"}, False, id="mended"),
         pytest.param(
-            lambda made: None if made == {"logic"} else "logic" in made,
-            None,
-            {"logic"},
-            False,
-            id="needs a new column",
+            lambda made: None if made == {"logic"} else "logic" in made, None, {"logic"}, False, id="needs a new column"
         ),
     ],
 )
@@ -119,9 +115,7 @@ def pipeline_with(files):
 
 def planned(files={}, **request):
     pipeline = pipeline_with(files)
-    return [
-        task.id for task in make_plan(pipeline, RunRequest(**request), History(pipeline.fingerprints)).tasks
-    ]
+    return [task.id for task in make_plan(pipeline, RunRequest(**request), History(pipeline.fingerprints)).tasks]
 
 
 def test_each_target_plans_its_own_tasks():

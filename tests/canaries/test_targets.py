@@ -24,9 +24,7 @@ def test_a_subsample_run_builds_the_working_copy_for_its_patients_and_changes_no
     status, revision = ward.rows("table nightrounds.status"), ward.client.get(ward.path)["revision"]
     ward.source.execute("drop table patients")  # it is not read
     narrow = SUBSAMPLE.replace("2020-01-01", "2020-03-02").replace("size: 4", "size: 4\nwatch: false")
-    ward.write(
-        {"transformers/coded.sql": CODED.replace("1 as", "2 as"), "subsamples/few.yml": narrow, **ALERT}
-    )
+    ward.write({"transformers/coded.sql": CODED.replace("1 as", "2 as"), "subsamples/few.yml": narrow, **ALERT})
     done = ward.cli("run", ward.folder, "--target", "subsample", "--subsample", "few", "--json")
     first, second = ward.report(json.loads(done.stdout)["id"]).succeeded(), ward.attempt("subsample")
     tables, kinds = placed(first), dict(ward.rows(KINDS))
@@ -34,26 +32,12 @@ def test_a_subsample_run_builds_the_working_copy_for_its_patients_and_changes_no
     assert ward.rows(f"select distinct patient_id, weight from {tables['rdm.problems']} order by 1") == [
         (id, 2) for id in MEMBERS
     ]
-    assert ward.rows(f"select min(start), count(*) from {tables['ehr.encounters']}") == [
-        (date(2020, 3, 2), 7)
-    ]
-    assert ward.rows(f"select encounter from {tables['ehr.notes']} order by 1") == [
-        ("e21",),
-        ("e71",),
-        ("e81",),
-    ]
+    assert ward.rows(f"select min(start), count(*) from {tables['ehr.encounters']}") == [(date(2020, 3, 2), 7)]
+    assert ward.rows(f"select encounter from {tables['ehr.notes']} order by 1") == [("e21",), ("e71",), ("e81",)]
     prefix = f"nr__{ward.name}__subsample__{first.requested_at:%Y%m%d}__"
-    assert [kinds[prefix + name] for name in ("visits", "patients", "providers", "labels")] == [
-        "r",
-        "r",
-        "v",
-        "v",
-    ]
+    assert [kinds[prefix + name] for name in ("visits", "patients", "providers", "labels")] == ["r", "r", "v", "v"]
     assert set(tables.values()).isdisjoint(placed(second).values())
-    assert (ward.rows("table nightrounds.status"), ward.client.get(ward.path)["revision"]) == (
-        status,
-        revision,
-    )
+    assert (ward.rows("table nightrounds.status"), ward.client.get(ward.path)["revision"]) == (status, revision)
     assert not first.published and "alerts/any" not in first.states
 
 
@@ -72,9 +56,7 @@ def test_cleaning_and_tidying_drop_build_tables_and_leave_the_list_and_the_basel
     assert dict(ward.rows(KINDS)) == {"few": "r", "few_data_representation": "r"}
 
     mock = ward.attempt("mock_prod").succeeded()
-    ward.warehouse_as_superuser.execute(
-        "update nightrounds.build_tables set created_at = now() - interval '15 days'"
-    )
+    ward.warehouse_as_superuser.execute("update nightrounds.build_tables set created_at = now() - interval '15 days'")
     ward.source.execute("update providers set site = 'Annex'")  # stays open, so the first baseline stays too
     for _ in range(3):
         ward.run().succeeded()
@@ -149,8 +131,7 @@ def test_a_unit_test_takes_published_types_and_says_what_is_wrong(ward):
     head = "task: transformers/visits\nas_of: 2025-06-30\n"
     ward.write(
         {
-            "tests/bad_rows.yml": head
-            + "given: {ehr.encounters: [{id: e1, cost: 2}]}\nexpect: [{id: e1, cost: 3}]",
+            "tests/bad_rows.yml": head + "given: {ehr.encounters: [{id: e1, cost: 2}]}\nexpect: [{id: e1, cost: 3}]",
             "tests/bad_surplus.yml": head + "given: {ehr.encounters: [{id: e1}]}\nexpect: []",
             "tests/bad_column.yml": head + "given: {ehr.encounters: [{kost: 1}]}\nexpect: []",
             "tests/bad_table.yml": head + "given: {ehr.provider: [{id: d1}]}\nexpect: []",
@@ -160,14 +141,9 @@ def test_a_unit_test_takes_published_types_and_says_what_is_wrong(ward):
     run = ward.attempt("unit_test", select=["bad_*"])
 
     assert (run.state, set(run.states.values())) == ("failed", {"failed"})
-    assert (
-        '1 row is missing\n  {"id": "e1", "cost": 3}\n1 row is not expected' in run["tests/bad_rows"].message
-    )
+    assert '1 row is missing\n  {"id": "e1", "cost": 3}\n1 row is not expected' in run["tests/bad_rows"].message
     assert "1 row is not expected" in run["tests/bad_surplus"].message
-    assert (
-        'bad_column.yml:3:27: there is no column "kost". Did you mean "cost"?'
-        in run["tests/bad_column"].message
-    )
+    assert 'bad_column.yml:3:27: there is no column "kost". Did you mean "cost"?' in run["tests/bad_column"].message
     assert 'no table ehr.provider. Did you mean "ehr.providers"?' in run["tests/bad_table"].message
     assert 'type date: "soon"' in run["tests/bad_value"].message
     with pytest.raises(Refused, match=r'no task "transformers/vists" to test. Did you mean'):

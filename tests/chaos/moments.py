@@ -43,9 +43,7 @@ class Sending:
     @asynccontextmanager
     async def hold(self, work, random):
         wire = work.arena.wires[self.wire]
-        snag = wire.snag = Snag(
-            re.compile(self.pattern, re.DOTALL), random.randrange(self.among), self.takes_the_next
-        )
+        snag = wire.snag = Snag(re.compile(self.pattern, re.DOTALL), random.randrange(self.among), self.takes_the_next)
 
         async def is_caught():
             return snag.caught.is_set()

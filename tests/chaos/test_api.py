@@ -88,9 +88,7 @@ def test_each_route_refuses_everyone_below_its_role_and_nobody_else(stack):
         least = list(Role).index(needs.removesuffix("+phi"))
 
         assert [status(each, *route) for each in strangers] == [401, 401], route
-        assert [status(each, *route) == 403 for each in clients[: least + 1]] == [True] * least + [False], (
-            route
-        )
+        assert [status(each, *route) == 403 for each in clients[: least + 1]] == [True] * least + [False], route
 
 
 def test_row_values_need_phi_whatever_the_role(project):
@@ -125,9 +123,7 @@ def fuzz(operation, session, known):
             faults.append(f"{operation.label}: {status} for {', '.join(f'{part!a:.300}' for part in sent)}")
 
     @settings(max_examples=EXAMPLES, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
-    @given(
-        st.one_of([operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode]),
-    )
+    @given(st.one_of([operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode]))
     def probe(case):
         """As it was made up, then about things that exist, then with one text made awkward."""
         if not operation.path.endswith("/events"):  # of a run that no worker will ever end
@@ -175,8 +171,6 @@ def test_no_request_is_answered_with_a_server_error(own_stack, tmp_path):
             found, accepted = fuzz(operation, session, known_parameters(operation.path, things))
         faults, reached = faults + found[:2], reached + bool(accepted)
 
-    logged = [
-        line for line in own_stack.services["api"].log.read_text().splitlines() if "a request failed" in line
-    ]
+    logged = [line for line in own_stack.services["api"].log.read_text().splitlines() if "a request failed" in line]
     assert not faults, "\n".join([*faults, *(line[-800:] for line in logged[:10])])
     assert reached > len(operations) / 2

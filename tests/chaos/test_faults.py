@@ -14,9 +14,7 @@ SLICE = (4, 5, 6, 7, 8, 9, 10, 13, 16)
 def test_the_hundred_seeds_reach_every_kind_of_fault_and_every_moment():
     trials = [Trial.of(seed) for seed in range(100)]
 
-    assert Counter(trial.fault.name for trial in trials) == {
-        name: 5 * each.share for name, each in FAULTS.items()
-    }
+    assert Counter(trial.fault.name for trial in trials) == {name: 5 * each.share for name, each in FAULTS.items()}
     assert {trial.moment.name for trial in trials} == MOMENTS.keys()
 
 

@@ -48,11 +48,7 @@ async def test_only_a_silent_session_of_ours_that_blocks_another_of_ours_is_ende
 
     sessions = []
     sweeper, frozen, alive = await session(), await session(), await session()
-    spared = {
-        "held by a user": await session("psql"),
-        "wanted by a user": await session(),
-        "unwanted": await session(),
-    }
+    spared = {"held by a user": await session("psql"), "wanted by a user": await session(), "unwanted": await session()}
     async with long_lock(alive, "alive"):
         for name, holder in (*spared.items(), ("frozen", frozen)):
             await lock(holder, name)

@@ -144,9 +144,7 @@ class Night(Work):
             await super().finish()
             self._undisturbed[self._day] = (await self._endings(), await self._published())
         endings, tables = self._undisturbed[self._day]
-        expect(
-            "tasks that fail", [id for id, state, _ in endings if state != "succeeded"], ["care_gaps/broken"]
-        )
+        expect("tasks that fail", [id for id, state, _ in endings if state != "succeeded"], ["care_gaps/broken"])
         expect("empty tables", [name for name, rows in tables.items() if not rows], [])
         connection = await self.warehouse.connect()
         await connection.execute(_WITNESS)
@@ -166,17 +164,13 @@ class Night(Work):
 
     async def _published(self):
         names = await self.warehouse.column("select table_name from nightrounds.status")
-        return {
-            name: await self.warehouse.column(f"select t::text from {name} t order by 1") for name in names
-        }
+        return {name: await self.warehouse.column(f"select t::text from {name} t order by 1") for name in names}
 
     async def check(self):
         endings, tables = self._undisturbed[self._day]
         expect("the tasks", await self._endings(), endings)
         expect("the published tables", await self._published(), tables)
-        expect(
-            "their run", await self.warehouse.column("select distinct run from nightrounds.status"), [self.id]
-        )
+        expect("their run", await self.warehouse.column("select distinct run from nightrounds.status"), [self.id])
         effects = await self.warehouse.column("select task from witness.effects where build = $1", self.build)
         once = [id for id, state, _ in endings if state == "succeeded" and id != "prepare/warehouse"]
         expect("commits of each task", Counter(effects), Counter(once))
@@ -186,8 +180,7 @@ class Night(Work):
     async def _has_mail(self):
         letters = [path.read_text() for path in self.arena.stack.mail.inbox.glob("*.eml")]
         return all(
-            any(f"Message-ID: <{kind}.{self.build}" in letter for letter in letters)
-            for kind in ("run", "alert")
+            any(f"Message-ID: <{kind}.{self.build}" in letter for letter in letters) for kind in ("run", "alert")
         )
 
 
@@ -219,9 +212,7 @@ class Export(Work):
             return list(self.arena.stack.home.glob("exports/*/*"))
 
         await none_left("files", files)
-        await none_left(
-            "replicas", lambda: self.control.column("select name from replicas where deleted_at is null")
-        )
+        await none_left("replicas", lambda: self.control.column("select name from replicas where deleted_at is null"))
         await none_left("standbys", lambda: self.arena.source.column("select pid from pg_stat_replication"))
 
 

@@ -20,9 +20,7 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="module")
 def browser():
     if (program := find_chromium()) is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "browser tests need Chromium, on PATH or at $CHROMIUM"
-        )
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("browser tests need Chromium, on PATH or at $CHROMIUM")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
@@ -40,9 +38,7 @@ def tab_of(browser, stack):
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on(
-            "request", lambda request: request.url.startswith(stack.api_url) or faults.append(request.url)
-        )
+        page.on("request", lambda request: request.url.startswith(stack.api_url) or faults.append(request.url))
         page.goto(address)
         return page
 
@@ -189,9 +185,7 @@ def test_upload_a_real_design_be_refused_the_wrong_version_and_restore_an_older_
         card.get_by_role("row", name="Version 3 current").get_by_role("link", name="Download").click()
     assert Path(download.value.path()).read_bytes() == first.read_bytes()
     step = f"{project.path}/omop/steps/people"
-    assert is_refused_to_a_viewer(
-        stack, step, f"{step}/upload", files={"file": first.read_bytes()}, kind="riah"
-    )
+    assert is_refused_to_a_viewer(stack, step, f"{step}/upload", files={"file": first.read_bytes()}, kind="riah")
 
 
 def test_see_why_the_canaries_changed_and_accept_it(tab_of, project, stack):

@@ -31,9 +31,7 @@ def record(id, state="succeeded", start=0, end=1, needs=()):
 def graphs(draw):
     bands = sorted(draw(st.lists(st.sampled_from("abc"), min_size=1, max_size=30)))
     return [
-        graph.Node(
-            str(n), band, "", "", [str(each) for each in draw(st.sets(st.integers(-1, n - 1), max_size=3))]
-        )
+        graph.Node(str(n), band, "", "", [str(each) for each in draw(st.sets(st.integers(-1, n - 1), max_size=3))])
         for n, band in enumerate(bands)
     ]
 
@@ -75,11 +73,7 @@ def test_a_large_run_is_drawn_as_a_node_for_each_stage_and_state():
 
 
 def test_a_timeline_puts_tasks_on_one_scale_and_a_running_one_reaches_now():
-    tasks = [
-        record("acquisition/a", end=25),
-        record("measures/m", start=50, end=None),
-        record("alerts/x", start=None),
-    ]
+    tasks = [record("acquisition/a", end=25), record("measures/m", start=50, end=None), record("alerts/x", start=None)]
     drawn = timeline.draw(tasks, MIDNIGHT + timedelta(seconds=100))
     assert [(span.left, span.width) for lane in drawn.lanes for _, span in lane.bars] == [(0, 25), (50, 50)]
     assert drawn.ticks[:2] == [(0, "0 s"), (20, "20 s")]
@@ -106,9 +100,7 @@ def test_a_rate_chart_starts_at_zero_keeps_time_true_and_skips_an_empty_period()
 
 
 def test_an_excerpt_counts_lines_as_the_error_did():
-    lines = listings.excerpt(
-        "\ufeffone\r\ntwo\x0c\u2028\r\nthree\r\n".encode(), Problem("", "a.sql", 3), around=1
-    )
+    lines = listings.excerpt("\ufeffone\r\ntwo\x0c\u2028\r\nthree\r\n".encode(), Problem("", "a.sql", 3), around=1)
     assert [(line.number, line.kind) for line in lines] == [(2, "same"), (3, "marked")]
     assert lines[1].text == "three"
 

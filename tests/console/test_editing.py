@@ -12,9 +12,7 @@ FILE = "transformers/visits.sql"
 
 @pytest.fixture
 def project(project):
-    project.write(
-        {FILE: "select 1 as n\n", "data_elements/counts.sql": "select n from custom.visits"}
-    ).apply()
+    project.write({FILE: "select 1 as n\n", "data_elements/counts.sql": "select n from custom.visits"}).apply()
     project.page, project.save = f"{project.path}/tasks/transformers/visits", f"{project.path}/save"
     return project
 
@@ -53,9 +51,7 @@ def test_of_two_who_save_at_once_one_is_shown_the_others_change_and_keeps_their_
     editors = [Visitor.with_role(stack, "editor") for _ in range(2)]
     pages, texts = [each.get(project.page) for each in editors], ["select 20 as n", "select 30 as n"]
     with ThreadPoolExecutor(2) as threads:
-        answers = list(
-            threads.map(lambda n: editors[n].submit(pages[n], project.save, text=texts[n]), (0, 1))
-        )
+        answers = list(threads.map(lambda n: editors[n].submit(pages[n], project.save, text=texts[n]), (0, 1)))
     winner, loser = sorted((0, 1), key=lambda n: answers[n].status)
     assert (answers[winner].status, answers[loser].status, saved(project)) == (200, 409, texts[winner])
     assert f"{editors[winner].user} saved version 2 after you opened version 1" in answers[loser]
@@ -92,11 +88,7 @@ def test_versions_are_compared_restored_and_deleted(project, editor):
     assert saved(project) == "select 1 as n\n"
     assert editor.submit(page, f"{project.path}/restore").status == 409, "that page is out of date now"
     editor.submit(editor.get(versions), f"{project.path}/delete-version")
-    assert [editor.get(f"{project.path}/download/{FILE}?version={n}").status for n in (1, 2, 3)] == [
-        200,
-        404,
-        200,
-    ]
+    assert [editor.get(f"{project.path}/download/{FILE}?version={n}").status for n in (1, 2, 3)] == [200, 404, 200]
 
 
 def test_a_file_that_another_reads_is_not_removed_and_a_removed_one_can_come_back(project, editor):

@@ -63,11 +63,7 @@ def test_steps_are_added_renamed_reordered_and_configured(stack, project):
         "deaths",
         "post_automation",
     ]
-    assert [now["settings"][each] for each in ("observation_period", "dose_era", "drug_era")] == [
-        "visits",
-        True,
-        False,
-    ]
+    assert [now["settings"][each] for each in ("observation_period", "dose_era", "drug_era")] == ["visits", True, False]
     assert now["steps"][1]["mapping"]["expected_tables"] == ["person", "location"]
     assert "from its arrows person Change" in editor.post(f"{steps}/steps/people/expected", derive="true")
 
@@ -78,17 +74,12 @@ def test_steps_are_added_renamed_reordered_and_configured(stack, project):
 
 def test_a_lookup_is_uploaded_as_a_new_version_and_a_wrong_file_changes_nothing(stack, project):
     editor, step = Visitor.with_role(stack, "editor"), f"{project.steps}/steps/people"
-    assert (
-        editor.post(f"{step}/upload", {"file": ("gender.csv", b"not,usagi\n1,2\n")}, kind="usagi").status
-        == 422
-    )
+    assert editor.post(f"{step}/upload", {"file": ("gender.csv", b"not,usagi\n1,2\n")}, kind="usagi").status == 422
     editor.post(f"{step}/upload", {"file": ("gender.csv", USAGI.format(8507).encode())}, kind="usagi")
     page = editor.post(f"{step}/upload", {"file": ("sites.csv", b"from,to\n1,2\n")}, kind="csvmap")
     assert "gender.csv 1 of 1 row approved, 1 code Version 2 current" in page
     assert "sites.csv Version 1 current" in page
-    assert "Deleted version 1 of omop/people/usagi/gender.csv" in editor.submit(
-        page, f"{project.path}/delete-version"
-    )
+    assert "Deleted version 1 of omop/people/usagi/gender.csv" in editor.submit(page, f"{project.path}/delete-version")
 
 
 def test_a_run_shows_verdicts_accounting_and_checks_to_all_and_codes_and_rejects_to_phi(stack, project):
@@ -103,21 +94,13 @@ def test_a_run_shows_verdicts_accounting_and_checks_to_all_and_codes_and_rejects
 
     viewed, nursed = (each.crawl(project.steps, within).values() for each in (viewer, nurse))
     assert [each for each in (*viewed, *nursed) if each.status != 200] == []
-    revealing = {
-        each.response.url.path.rpartition("/omop/")[2]: each for each in nursed if "Okonkwo" in each.html
-    }
+    revealing = {each.response.url.path.rpartition("/omop/")[2]: each for each in nursed if "Okonkwo" in each.html}
     assert (UNMAPPED in revealing["unmapped"], UNCASTABLE in revealing["people"]) == (True, True)
     assert revealing["unmapped.csv"].html.startswith("sourceCode,sourceName,sourceFrequency")
     for each in (*viewed, *(viewer.get(each.response.url) for each in revealing.values())):
         assert "Okonkwo" not in each.html
     assert {action for each in viewed for action in each.actions} == {"/sign-out"}
-    fields = {
-        "step": "a",
-        "new_name": "a",
-        "order": "people deaths",
-        "version": "5.4",
-        "observation_period": "true",
-    }
+    fields = {"step": "a", "new_name": "a", "order": "people deaths", "version": "5.4", "observation_period": "true"}
     for action in (
         "steps",
         "order",

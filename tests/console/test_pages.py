@@ -90,22 +90,12 @@ def test_markup_in_a_name_a_description_or_a_cell_is_text(past):
     project, admin = past.project, past.admin
     admin.post("/admin/tokens", user=admin.user, label=MARKUP)
     refusal = admin.post(f"{project.path}/start", select=MARKUP.replace(" ", "/"))
-    others = [
-        refusal,
-        admin.get("/admin/tokens"),
-        admin.get(f"/runs/{past.failed.id}", params={"name": f'">{MARKUP}'}),
-    ]
-    pages = [
-        page for page in (*past.administered.values(), *others) if "/download/" not in page.response.url.path
-    ]
+    others = [refusal, admin.get("/admin/tokens"), admin.get(f"/runs/{past.failed.id}", params={"name": f'">{MARKUP}'})]
+    pages = [page for page in (*past.administered.values(), *others) if "/download/" not in page.response.url.path]
     for page in pages:
-        assert not [
-            tag for tag, attributes in page.elements if tag in ("img", "b") or "onerror" in attributes
-        ], page
+        assert not [tag for tag, attributes in page.elements if tag in ("img", "b") or "onerror" in attributes], page
     assert sum(MARKUP in page for page in pages) >= 6
-    assert f"transformers/{ODD_NAME}" in "".join(
-        page.text for page in pages if "/tasks/" in page.response.url.path
-    )
+    assert f"transformers/{ODD_NAME}" in "".join(page.text for page in pages if "/tasks/" in page.response.url.path)
 
 
 def test_pages_are_never_cached_and_load_nothing_from_elsewhere(past):
@@ -121,18 +111,14 @@ def test_a_viewer_is_offered_no_change_and_is_refused_each_that_an_admin_is_offe
     viewer = past.viewer
     assert {action for page in past.viewed.values() for action in page.actions} == {"/sign-out"}
     offered = {
-        action: fields
-        for page in past.administered.values()
-        for action, fields in page.forms
-        if "csrf" in fields
+        action: fields for page in past.administered.values() for action, fields in page.forms if "csrf" in fields
     }
     assert len(offered) >= 6
     for action in offered.keys() - {"/sign-out"}:
         fields = {name: value for name, value in offered[action].items() if name != "csrf"}
-        assert (
-            viewer.post(action, **{"path": "a.sql", "version": "5.4", "vocabulary": "v"} | fields).status
-            == 403
-        ), action
+        assert viewer.post(action, **{"path": "a.sql", "version": "5.4", "vocabulary": "v"} | fields).status == 403, (
+            action
+        )
     assert viewer.post(f"/runs/{past.failed.id}/cancel").status == 403
     for page in ("users", "tokens", "audit"):
         assert viewer.get(f"/admin/{page}").status == 403
@@ -142,21 +128,13 @@ def test_a_viewer_is_offered_no_change_and_is_refused_each_that_an_admin_is_offe
 
 def test_nobody_sees_a_page_without_signing_in(past, stack):
     stranger = Visitor(stack)
-    answers = {
-        stranger.http.get(address, follow_redirects=False).status_code for address in past.administered
-    }
+    answers = {stranger.http.get(address, follow_redirects=False).status_code for address in past.administered}
     assert answers == {303}
 
 
 def test_home_has_the_last_run_the_age_of_the_data_and_the_next_run(past):
     card = past.viewer.home_of(past.project)
-    for words in (
-        f"Failed Run {past.failed.id}",
-        "As of 2025-06-02",
-        "ehr read",
-        "Next run in",
-        "transformers/cast",
-    ):
+    for words in (f"Failed Run {past.failed.id}", "As of 2025-06-02", "ehr read", "Next run in", "transformers/cast"):
         assert words in card
 
 
@@ -186,13 +164,7 @@ def test_a_task_shows_what_it_reads_and_what_reads_it(past):
 
 def test_results_have_rates_over_time_sizes_and_levels(past):
     page = past.viewer.get(f"{past.project.path}/results")
-    for words in (
-        "66.7% 2 of 3",
-        "2025-06-01: 50.0%",
-        "everyone 3 +1 (50.0%)",
-        "southern 1",
-        "low 3 100.0% high 0",
-    ):
+    for words in ("66.7% 2 of 3", "2025-06-01: 50.0%", "everyone 3 +1 (50.0%)", "southern 1", "low 3 100.0% high 0"):
         assert words in page
     assert f"{SURNAME} 0.0% 0 of 1" in past.admin.get(f"{past.project.path}/results/northern")
 
@@ -205,18 +177,12 @@ def test_the_plan_is_shown_before_a_run_is_started(past):
 def test_a_wrong_address_gets_a_page_and_in_the_api_a_problem_document(past):
     page = past.viewer.get(f"{past.project.path}/tasks/transformers/peple")
     assert (page.status, 'Did you mean "transformers/people"?' in page) == (404, True)
-    assert [past.viewer.get(each).status for each in ("/nowhere", "/runs/0", "/runs/1?view=x")] == [
-        404,
-        422,
-        422,
-    ]
+    assert [past.viewer.get(each).status for each in ("/nowhere", "/runs/0", "/runs/1?view=x")] == [404, 422, 422]
     assert past.viewer.http.get("/api/v1/nowhere").headers["content-type"] == "application/problem+json"
 
 
 def test_a_rollback_sent_twice_goes_back_one_release_and_home_and_results_follow(stack, project):
-    project.write(
-        {"populations/days.sql": "select generate_series(1, extract(day from :as_of)::int) as patient_id"}
-    )
+    project.write({"populations/days.sql": "select generate_series(1, extract(day from :as_of)::int) as patient_id"})
     for day in ("2025-06-01", "2025-06-02", "2025-06-03"):
         project.run(as_of=day).succeeded()
     operator = Visitor.with_role(stack, "operator")
@@ -234,11 +200,7 @@ def test_an_admin_adds_a_user_and_gives_them_a_link_and_a_token(stack, project):
     assert "already a user" in admin.post("/admin/users", **new)
     newcomer = Visitor(stack)
     newcomer.post(admin.post("/admin/links", user=name).text.rpartition("again.")[2].split()[0])
-    token = (
-        admin.post("/admin/tokens", user=name, label="laptop", days="")
-        .text.rpartition("again.")[2]
-        .split()[0]
-    )
+    token = admin.post("/admin/tokens", user=name, label="laptop", days="").text.rpartition("again.")[2].split()[0]
     me = lambda: newcomer.http.get("/api/v1/me", headers={"Authorization": f"Bearer {token}"})  # noqa: E731
     assert me().json() == {"name": name, "role": "operator", "phi": True}
     account = newcomer.get("/account")

@@ -23,9 +23,7 @@ class CloudSqlDouble:
         self._primary, self._folder, self._standbys, self._operations = primary, folder, {}, {}
         self._hosts, self._lock, self._threads = count(2), threading.Lock(), ThreadPoolExecutor(8)
         flags = [{"name": "max_connections", "value": "300"}]
-        self.add(
-            PRIMARY, settings={"tier": "db-custom-2-8192", "edition": "ENTERPRISE", "database_flags": flags}
-        )
+        self.add(PRIMARY, settings={"tier": "db-custom-2-8192", "edition": "ENTERPRISE", "database_flags": flags})
 
     def __enter__(self):
         def method(handle, request, response):
@@ -44,15 +42,12 @@ class CloudSqlDouble:
             },
             "SqlOperationsService": {
                 "Get": method(
-                    lambda request, _: self._operations[request.operation],
-                    sql.SqlOperationsGetRequest,
-                    sql.Operation,
+                    lambda request, _: self._operations[request.operation], sql.SqlOperationsGetRequest, sql.Operation
                 )
             },
         }
         handlers = [
-            grpc.method_handlers_generic_handler(f"google.cloud.sql.v1.{name}", each)
-            for name, each in services.items()
+            grpc.method_handlers_generic_handler(f"google.cloud.sql.v1.{name}", each) for name, each in services.items()
         ]
         self._server = grpc.server(self._threads, handlers)
         port = self._server.add_insecure_port(f"{LOOPBACK}:0")
@@ -68,9 +63,7 @@ class CloudSqlDouble:
             standby.destroy()
 
     def add(self, name, **fields):
-        self.instances[name] = sql.DatabaseInstance(
-            name=name, state=_State.RUNNABLE, region="us-east1", **fields
-        )
+        self.instances[name] = sql.DatabaseInstance(name=name, state=_State.RUNNABLE, region="us-east1", **fields)
 
     def _insert(self, request, context):
         if request.body.name in self.instances:

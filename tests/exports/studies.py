@@ -131,10 +131,7 @@ class Package:
         listed = {each["path"]: each for each in self.manifest["files"]}
         assert listed.keys() == files.keys() - {"manifest.json"}
         for path, each in listed.items():
-            assert (each["sha256"], each["bytes"]) == (
-                hashlib.sha256(files[path]).hexdigest(),
-                len(files[path]),
-            )
+            assert (each["sha256"], each["bytes"]) == (hashlib.sha256(files[path]).hexdigest(), len(files[path]))
             if path.endswith(".csv") and each["rows"] is not None:
                 assert each["rows"] == len(self.rows(path.removesuffix(".csv")))
         self.data = {path: files[path] for path, each in listed.items() if each["rows"] is not None}

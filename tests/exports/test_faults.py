@@ -72,13 +72,8 @@ def test_a_worker_killed_in_each_part_leaves_one_right_package_and_no_replica(al
     assert package.data == undisturbed.data
     assert len(alone.received()) == 2 * len(received)
     assert alone.left_behind(id) == []
-    assert standbys and not [
-        each for each in standbys if each.is_running() and each.status() != psutil.STATUS_ZOMBIE
-    ]
-    assert (
-        alone.control.value("select count(*) from events where run = $1 and routing_key like 'export.%'", id)
-        == 1
-    )
+    assert standbys and not [each for each in standbys if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+    assert alone.control.value("select count(*) from events where run = $1 and routing_key like 'export.%'", id) == 1
 
 
 def test_cloud_sql_is_waited_for_and_its_replica_never_outlives_the_export(alone, cloud):
@@ -95,14 +90,8 @@ def test_cloud_sql_is_waited_for_and_its_replica_never_outlives_the_export(alone
     cloud.may_finish.set()
     assert len(Package.of(alone.finish(id)).rows("person")) == 2
     [asked] = cloud.inserted
-    assert (asked.master_instance_name, asked.region, asked.settings.tier) == (
-        PRIMARY,
-        "us-east1",
-        "db-custom-2-8192",
-    )
-    assert {"max_connections", "max_standby_streaming_delay"} <= {
-        flag.name for flag in asked.settings.database_flags
-    }
+    assert (asked.master_instance_name, asked.region, asked.settings.tier) == (PRIMARY, "us-east1", "db-custom-2-8192")
+    assert {"max_connections", "max_standby_streaming_delay"} <= {flag.name for flag in asked.settings.database_flags}
     assert list(cloud.instances) == [PRIMARY]
 
     # It is failed by hand while the replica is being created, which cannot be deleted until that ends.
@@ -167,9 +156,7 @@ def test_jobs_of_one_task_each_share_a_bucket_and_a_frozen_one_leaves_nothing(al
     assert bucket.storage.list() == []
 
     # A worker is frozen in the extract, and wakes when the cancelled export has been torn down.
-    alone.control.execute(
-        _FIRST_ATTEMPTS_NEVER_END.replace("new.attempts = 1", "new.stage = 'export_extract'")
-    )
+    alone.control.execute(_FIRST_ATTEMPTS_NEVER_END.replace("new.attempts = 1", "new.stage = 'export_extract'"))
     frozen, id = job("frozen", "--stage=export_extract"), alone.begin()
     eventually(lambda: alone.report(id).states.get("export_extract/pilot") == "running")
     frozen.process.suspend()
@@ -221,9 +208,7 @@ def test_a_fault_in_mid_upload_is_retried_and_the_manifest_comes_last(studies, b
 
     assert f"gs://{export.bucket}/{export.key}".startswith(f"{bucket.url}/pilot/")
     tree, key = export.tree.removeprefix("site/"), export.key.removeprefix("site/")
-    files = {
-        each.path.removeprefix(tree): bucket.read(each.path) for each in bucket.storage.list(tree.rstrip("/"))
-    }
+    files = {each.path.removeprefix(tree): bucket.read(each.path) for each in bucket.storage.list(tree.rstrip("/"))}
     assert len(Package(export, files, bucket.read(key)).rows("condition")) == 3
     assert stored[-2:] == ["pilot.zip", "manifest.json"]
 

@@ -105,11 +105,7 @@ def test_mentions_collapse_within_a_visit_and_nothing_else_is_lost(studies):
     mention = "select patient as person_id, visit as visit_id, code, taken as date{} from results"
     studies.extract(
         {"results": {"patient_key": "patient"}},
-        {
-            "measurement": mention.format(", value"),
-            "drug": mention.format(", dose"),
-            "procedure": mention.format(""),
-        },
+        {"measurement": mention.format(", value"), "drug": mention.format(", dose"), "procedure": mention.format("")},
     )
 
     package = studies.delivered(privacy="identified")
@@ -137,10 +133,7 @@ def test_the_dates_are_inclusive_and_local_and_what_they_leave_out_is_counted(st
         insert into smoking_form values ('{BOB}', 'former', '2018-01-01')
     """)
     studies.extract(
-        {
-            "imaging": {"patient_key": "patient", "date_column": "at"},
-            "patients": {"patient_key": "id", "undated": True},
-        }
+        {"imaging": {"patient_key": "patient", "date_column": "at"}, "patients": {"patient_key": "id", "undated": True}}
     )
     forms = [
         APPENDED,
@@ -155,14 +148,7 @@ def test_the_dates_are_inclusive_and_local_and_what_they_leave_out_is_counted(st
     assert package.values("condition", "first_date last_date") == [("2020-01-10", "2020-01-12")]
     assert package.values("imaging_study", "study_id") == [("late",), ("study-1",)]
     outside = {name: each.outside_dates for name, each in package.export.counts.accounts.items()}
-    assert outside == {
-        "person": 0,
-        "condition": 2,
-        "imaging": 2,
-        "smoking_history": 1,
-        "scans": 2,
-        "births": 0,
-    }
+    assert outside == {"person": 0, "condition": 2, "imaging": 2, "smoking_history": 1, "scans": 2, "births": 0}
     assert package.export.tasks[3].warnings == (
         "smoking_history: its table has no date_column, so rows were left out by taken_on (1 row)",
     )
@@ -200,20 +186,7 @@ def test_a_merge_counts_unmatched_rows_and_never_multiplies_or_overwrites(studie
 
 
 def test_values_arrive_as_they_were_and_formulas_stay_text(studies):
-    texts = [
-        "=1+1",
-        "@SUM(A1)",
-        "+cmd",
-        " =A1",
-        "-2+3",
-        "-5.2",
-        "+3",
-        'a "b",\r\nc\\',
-        "#1",
-        "NA",
-        "é😀",
-        "\\.",
-    ]
+    texts = ["=1+1", "@SUM(A1)", "+cmd", " =A1", "-2+3", "-5.2", "+3", 'a "b",\r\nc\\', "#1", "NA", "é😀", "\\."]
     studies.ehr.execute("""
         create domain dose as numeric(6, 2);
         create table "Odd Form" (
@@ -228,10 +201,7 @@ def test_values_arrive_as_they_were_and_formulas_stay_text(studies):
     studies.extract({"Odd Form": {"patient_key": "patient"}})
     columns = {"n": "int", "Said": "text", "delta": "numeric", "weight": "number", "big": "bigint"}
     form = {"name": "odd", "table": "Odd Form", "append": True}
-    record = {
-        "privacy": "identified",
-        "forms": [form | {"columns": columns | {"ok": "bool", "seen": "timestamptz"}}],
-    }
+    record = {"privacy": "identified", "forms": [form | {"columns": columns | {"ok": "bool", "seen": "timestamptz"}}]}
     studies.write({"studies/pilot.yml": json.dumps(studies.record(**record))}).apply()
 
     ran = studies.cli("export", studies.name, "pilot", "--json")
@@ -266,12 +236,7 @@ def test_numeric_keys_match_and_a_listed_id_that_the_source_lacks_is_a_warning(s
         },
     )
 
-    package = studies.delivered(
-        privacy="identified", cohort={"ids": [1, "3", 3, 2**63 - 1, 2**63, CAROL, "o'\"{,}\\"]}
-    )
+    package = studies.delivered(privacy="identified", cohort={"ids": [1, "3", 3, 2**63 - 1, 2**63, CAROL, "o'\"{,}\\"]})
 
     assert package.values("condition", "person_id visit_id code") == [("1", "41", "250"), ("3", "43", "250")]
-    assert (
-        "not in the source, or the person query leaves them out (3 rows)"
-        in package.export.tasks[3].warnings[0]
-    )
+    assert "not in the source, or the person query leaves them out (3 rows)" in package.export.tasks[3].warnings[0]

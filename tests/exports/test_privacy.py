@@ -23,9 +23,7 @@ def test_ids_are_pseudonyms_of_one_study_and_a_patients_dates_move_together(stud
 
     for each in (package, limited):
         whole = b"".join(each.files.values()).decode()
-        assert not [
-            id for id in (ANN, BOB, "visit-1", "study-1", "1.2.3.1", "999-11", "Nurse") if id in whole
-        ]
+        assert not [id for id in (ANN, BOB, "visit-1", "study-1", "1.2.3.1", "999-11", "Nurse") if id in whole]
     ann = next(row for row in package.rows("person") if row["gender"] == "F")
     shift = date.fromisoformat(ann["birth_date"]) - date(1980, 3, 1)
     assert -365 <= shift.days <= -1
@@ -37,9 +35,7 @@ def test_ids_are_pseudonyms_of_one_study_and_a_patients_dates_move_together(stud
     assert package.values("imaging_study", "visit_id date") == [(first["visit_id"], f"{day}T09:00:00Z")]
 
     def ids(of):
-        return {
-            id for row in of.values("imaging_series", "person_id visit_id study_id series_id") for id in row
-        }
+        return {id for row in of.values("imaging_series", "person_id visit_id study_id series_id") for id in row}
 
     assert len(ids(package)) == 5 and not ids(package) & ids(limited)
     assert sorted(limited.values("person", "birth_date")) == [("1975-07-15",), ("1980-03-01",)]
@@ -56,13 +52,7 @@ def test_no_column_tells_an_age_above_ninety_or_the_shift(studies):
             date '9999-12-31' as ends_on from patients where id = 'p1'
     """)
     studies.extract({"intake": {"patient_key": "id"}})
-    columns = {
-        "dob": "date",
-        "age_at_intake": "int",
-        "age_days": "int",
-        "birth_year": "int",
-        "ends_on": "date",
-    }
+    columns = {"dob": "date", "age_at_intake": "int", "age_days": "int", "birth_year": "int", "ends_on": "date"}
 
     package = studies.delivered(
         cohort={"sql": "select id from patients"},
@@ -73,23 +63,16 @@ def test_no_column_tells_an_age_above_ninety_or_the_shift(studies):
     born = date.fromisoformat(people["old"]["birth_date"])
     assert born == date(package.export.as_of.year - 90, 12, 31)
     assert people["older"]["birth_date"] == str(born)
-    assert {name for name, row in people.items() if row["age_capped"] == "true"} == {
-        "old",
-        "older",
-        "died old",
-    }
+    assert {name for name, row in people.items() if row["age_capped"] == "true"} == {"old", "older", "died old"}
 
     def years(row):
         return round(
-            (datetime.fromisoformat(row["death_date"]) - datetime.fromisoformat(row["birth_date"])).days
-            / 365.25
+            (datetime.fromisoformat(row["death_date"]) - datetime.fromisoformat(row["birth_date"])).days / 365.25
         )
 
     assert (years(people["died old"]), years(people["died young"])) == (90, 65)
     assert ("P07", str(born)) in package.values("condition", "code first_date")
-    assert package.values("intake", " ".join(columns)) == [
-        (str(born), "90", "280", str(born.year), "9999-12-31")
-    ]
+    assert package.values("intake", " ".join(columns)) == [(str(born), "90", "280", str(born.year), "9999-12-31")]
 
 
 @pytest.mark.parametrize(
@@ -119,9 +102,7 @@ def test_a_pseudonym_is_an_hmac_and_shifts_fill_their_range():
     disguise = Disguise(Privacy.DEIDENTIFIED, b"k" * 32, date(2025, 1, 1))
     key = hmac.digest(b"k" * 32, b"id visit_id", "sha256")
 
-    [(pseudonym,)] = duckdb.sql(
-        f"select {disguise.pseudonym('visit_id', 'id')} from (select 'é1' as id)"
-    ).fetchall()
+    [(pseudonym,)] = duckdb.sql(f"select {disguise.pseudonym('visit_id', 'id')} from (select 'é1' as id)").fetchall()
     shifts = duckdb.sql(f"select distinct {disguise.shift('range::varchar')} from range(10000)").fetchall()
 
     assert pseudonym == "V" + hmac.digest(key, "é1".encode(), "sha256").hex()[:20]
@@ -129,14 +110,7 @@ def test_a_pseudonym_is_an_hmac_and_shifts_fill_their_range():
 
 
 DATES = [
-    *(
-        "2020-01-10",
-        "seen 2020/1/10 at noon",
-        "2020-01-10T09:00:00Z",
-        "1/10/2020",
-        "31.12.2020",
-        "quit 3/4/19",
-    ),
+    *("2020-01-10", "seen 2020/1/10 at noon", "2020-01-10T09:00:00Z", "1/10/2020", "31.12.2020", "quit 3/4/19"),
     *("January 10, 2020", "10 Jan 2020", "10JAN2020", "10-Jan-20", "since March 2019", "20200110", "03/2019"),
     *("2019-03", "on May 5th", "the 5th of May"),
 ]
@@ -157,9 +131,7 @@ async def leaks(tmp_path):
         await learn_ids(engine, f"(values {ids}) t (person_id, id)")
 
         async def count(values, name="note", type="text", people="QPRS", **more):
-            rows = ", ".join(
-                f"('{person}', '{value}')" for person, value in zip(people, values, strict=False)
-            )
+            rows = ", ".join(f"('{person}', '{value}')" for person, value in zip(people, values, strict=False))
             await engine.rows(f"create or replace table form as from (values {rows}) t (person_id, {name})")
             return await count_leaks(engine, "form", Column(name=name, type=type, **more), dates=True)
 
@@ -201,18 +173,14 @@ async def test_the_descriptions_and_results_of_a_synthea_export_are_not_taken_fo
             assert with_ids == await engine.number(f"select count(*) from {table}")
 
 
-def test_text_with_a_date_or_an_id_stops_the_export_and_no_value_is_repeated_anywhere(
-    studies, stack, control
-):
+def test_text_with_a_date_or_an_id_stops_the_export_and_no_value_is_repeated_anywhere(studies, stack, control):
     planted = "Zebulon-Quixote-4471"
     studies.ehr.execute(f"update smoking_form set status = 'as {BOB} does', nurse = '{planted}'")
     leaky = APPENDED | {"columns": {"status": "text", "taken_on": "text", "nurse": "date"}}
 
     message = studies.refused(forms=[leaky])
     studies.extract(
-        research={
-            "person": RESEARCH["person"] + " where (from (select nurse::int from smoking_form) limit 1) > 0"
-        }
+        research={"person": RESEARCH["person"] + " where (from (select nurse::int from smoking_form) limit 1) > 0"}
     )
     broken = studies.export()
 
@@ -222,9 +190,7 @@ def test_text_with_a_date_or_an_id_stops_the_export_and_no_value_is_repeated_any
     assert "extracts/ehr.yml: the person query failed: conversion error." in broken.message
     tables = ("tasks", "runs", "events", "audit", "mail", "exports", "replicas")
     texts = [str(control.rows(f"select t::text from {table} t")) for table in tables]
-    texts += [path.read_text() for path in stack.home.glob("logs/*.log")] + [
-        json.dumps(broken.model_dump(mode="json"))
-    ]
+    texts += [path.read_text() for path in stack.home.glob("logs/*.log")] + [json.dumps(broken.model_dump(mode="json"))]
     assert not [value for value in (planted, ANN, BOB) if any(value in text for text in texts)]
     nurse = client_with(stack, "viewer", phi=True)
     assert planted in nurse.get(f"/runs/{broken.id}/evidence/export_transform/pilot")["error"]

@@ -65,9 +65,7 @@ def test_a_wrong_record_is_refused_on_save(study, extract, message):
     assert message in str(refused.value)
 
 
-@pytest.mark.parametrize(
-    "cohort", ["{ids: zq1, zq4471}", "{ids: [1.4471]}", "{ids: [{zq4471: 1}]}", "{ids: zq4471}"]
-)
+@pytest.mark.parametrize("cohort", ["{ids: zq1, zq4471}", "{ids: [1.4471]}", "{ids: [{zq4471: 1}]}", "{ids: zq4471}"])
 def test_no_message_quotes_an_id(cohort):
     with pytest.raises(Refused) as refused:
         record(f"extract: ehr\nrecipient: university\ncohort: {cohort}")
@@ -79,10 +77,7 @@ def test_ids_keep_their_zeros():
 
 
 def test_a_querys_tables_are_found_past_its_common_table_expressions():
-    assert tables_read("with a as (from Patients), b as (from a) from b where 1 in (from c)") == {
-        "patients",
-        "c",
-    }
+    assert tables_read("with a as (from Patients), b as (from a) from b where 1 in (from c)") == {"patients", "c"}
     assert tables_read("with patients as (from patients) from patients") == {"patients"}
     assert tables_read("with recursive n as (select 1 i union all select i + 1 from n, t) from n") == {"t"}
 
@@ -117,9 +112,7 @@ def test_a_study_is_saved_read_and_exported_through_the_api(studies, stack):
     assert (read["version"], read["record"]["cohort"]["ids"]) == (2, [ANN, "007"])
     assert [each["cohort"] for each in editor.every(f"{studies.path}/studies")] == ["2 listed patients"]
     assert (started[1], export.state, export.version) == (export.id, "succeeded", 2)
-    assert [each["key"] for each in json.loads(studies.cli("exports", studies.name, "--json").stdout)] == [
-        export.key
-    ]
+    assert [each["key"] for each in json.loads(studies.cli("exports", studies.name, "--json").stdout)] == [export.key]
     with pytest.raises(Conflict, match="already ended"):
         editor.post(f"/exports/{export.id}/fail")
     with pytest.raises(NotFound, match='Did you mean "pilot"'):

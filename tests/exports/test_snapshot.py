@@ -6,9 +6,7 @@ from shared.definitions.extracts import SourceTable
 from tests.exports.studies import ANN
 
 
-async def test_every_table_is_read_as_it_was_at_one_moment_and_without_its_excluded_columns(
-    studies, tmp_path
-):
+async def test_every_table_is_read_as_it_was_at_one_moment_and_without_its_excluded_columns(studies, tmp_path):
     async def catch_up():
         await wait_for_no_lag(studies.standing_url, await wal_position(studies.source_url))
 

@@ -81,6 +81,4 @@ def test_dbt_on_bigquery_gives_the_same_package_with_no_replica(studies, emulato
     from_warehouse = studies.delivered(models=MODELS, forms=[MERGED])
 
     assert from_warehouse.data == from_replica.data
-    assert (
-        from_warehouse.export.tasks[0].message == "The warehouse holds every table, so no replica was made."
-    )
+    assert from_warehouse.export.tasks[0].message == "The warehouse holds every table, so no replica was made."

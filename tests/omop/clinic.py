@@ -17,9 +17,7 @@ CONCEPTS = (
     Concept(METFORMIN, "Metformin", "Drug", "RxNorm", "metformin", "Ingredient"),
     Concept(TABLET, "Metformin 500 mg", "Drug", "SNOMED", "tablet", ingredients=((METFORMIN, 500),)),
     Concept(ASPIRIN, "Aspirin", "Drug", "RxNorm", "aspirin", "Ingredient"),
-    Concept(
-        201, "Diabetic kidney disease", "Condition", "SNOMED", "both", maps_to=(DIABETES, KIDNEY, KIDNEY)
-    ),
+    Concept(201, "Diabetic kidney disease", "Condition", "SNOMED", "both", maps_to=(DIABETES, KIDNEY, KIDNEY)),
     Concept(202, "Diabetic smoker", "Condition", "SNOMED", "split", maps_to=(DIABETES, SMOKER)),
     Concept(203, "Old code", "Condition", "SNOMED", "old", maps_to=(201,)),
 )
@@ -43,12 +41,8 @@ def set_up(project, sources, steps, timezone="UTC", **omop):
     project.configure(
         timezone=timezone, omop={"vocabulary": project.connect(project.scratch / "athena", "athena"), **omop}
     )
-    project.source_files(
-        {f"{name}.csv": text for name, text in ({"patients": "id\na\nb\nc\n"} | sources).items()}
-    )
-    return project.write(
-        {f"omop/{path}": text for path, text in ({"people/step.yml": PEOPLE} | steps).items()}
-    )
+    project.source_files({f"{name}.csv": text for name, text in ({"patients": "id\na\nb\nc\n"} | sources).items()})
+    return project.write({f"omop/{path}": text for path, text in ({"people/step.yml": PEOPLE} | steps).items()})
 
 
 def write_vocabulary(project, concepts=CONCEPTS, version="v1"):

@@ -16,13 +16,9 @@ def records(path):
 
 def expected_events(table, concept, day):
     """The published rows for Synthea's 27 patients, as (person's source value, concept, date)."""
-    persons = {
-        row["person_id"]: row["person_source_value"] for row in records("synthea27/expected/person.csv")
-    }
+    persons = {row["person_id"]: row["person_source_value"] for row in records("synthea27/expected/person.csv")}
     rows = records(f"synthea27/expected/{table}.csv")
-    return sorted(
-        (persons[row["person_id"]], int(row[concept]), date.fromisoformat(row[day])) for row in rows
-    )
+    return sorted((persons[row["person_id"]], int(row[concept]), date.fromisoformat(row[day])) for row in rows)
 
 
 def mapped_events(project, table, concept, day, condition="true"):

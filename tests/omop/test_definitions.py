@@ -15,10 +15,7 @@ from tests.harness import REPOSITORY, as_files
 
 
 def load(files, omop="{}"):
-    base = {
-        "pipeline.yml": f"name: clinic\nomop: {omop}",
-        "acquisition/ehr.yml": "connection: ehr\ntables: {a: , b: }",
-    }
+    base = {"pipeline.yml": f"name: clinic\nomop: {omop}", "acquisition/ehr.yml": "connection: ehr\ntables: {a: , b: }"}
     return load_pipeline(as_files(base | {f"omop/{path}": text for path, text in files.items()}))
 
 
@@ -62,9 +59,7 @@ def test_steps_that_share_a_sequence_fit_the_other_edges_and_then_the_users_orde
 
 
 def test_a_steps_arrows_are_ordered_as_steps_are():
-    pipeline = load(
-        {"one/step.yml": step(arrow(care_site_id="GetCDMTableId(@site, id)"), arrow(store("site"), "b"))}
-    )
+    pipeline = load({"one/step.yml": step(arrow(care_site_id="GetCDMTableId(@site, id)"), arrow(store("site"), "b"))})
 
     assert [each.source for each in pipeline.tasks["omop/one"].settings.plan.arrows] == ["ehr.b", "ehr.a"]
     assert [id for id in pipeline.tasks if id.startswith("omop")] == [
@@ -94,19 +89,13 @@ def test_a_steps_arrows_are_ordered_as_steps_are():
             'step.yml:5:5.*Did you mean "npi"',
         ),
         ({"x/step.yml": step({"from": "a", "to": "persons"})}, 'Did you mean "person"'),
-        (
-            {"x/step.yml": step({"from": "a", "to": "person", "skip": True})},
-            "the design has no arrow a -> person",
-        ),
+        ({"x/step.yml": step({"from": "a", "to": "person", "skip": True})}, "the design has no arrow a -> person"),
         ({"x/step.yml": step(arrow(source="c"), source_schema="ehr")}, "no earlier stage produces ehr.c"),
         ({"x/step.yml": step(arrow(source="cdm.person"))}, "no earlier stage produces cdm.person"),
         ({"x/step.yml": step(arrow(npi="(select 1 from ehr.c)"))}, "no task produces ehr.c"),
         ({"x/step.yml": step(arrow("1 + StoreSequence(s)"))}, "must be a field's whole rule"),
         ({"x/step.yml": step(arrow("UsagiMap('no.csv', id)"))}, 'no file "no.csv" in usagi/'),
-        (
-            {"x/step.yml": step(arrow("CSVMap(m, id, a, c)")), "x/csvmaps/m.csv": "a,b\n1,2\n"},
-            'no column "c"',
-        ),
+        ({"x/step.yml": step(arrow("CSVMap(m, id, a, c)")), "x/csvmaps/m.csv": "a,b\n1,2\n"}, 'no column "c"'),
         ({"x/step.yml": step(arrow() | {"domains": ["Drug"]})}, "for arrows into stem_table"),
         ({"x/step.yml": step(defaults={"personid": 1})}, 'Did you mean "person_id"'),
         ({"x/step.yml": step(expected_tables=["concept"])}, 'no table "concept" to fill'),
@@ -123,10 +112,7 @@ def test_a_mistake_is_refused_on_save_by_name(files, words):
 
 def test_the_manuals_step_is_valid():
     text = (REPOSITORY / "docs/omop-rules.md").read_text().split("```yaml\n")[1].partition("```")[0]
-    files = {
-        "x/step.yml": text.replace("from: conditions", "from: a"),
-        "y/step.yml": step(arrow(store("person"))),
-    }
+    files = {"x/step.yml": text.replace("from: conditions", "from: a"), "y/step.yml": step(arrow(store("person")))}
 
     mapping = load(files).tasks["omop/x"].settings.plan.mapping
 
@@ -141,10 +127,7 @@ def test_steps_need_the_stage_to_be_turned_on():
 def test_a_step_may_opt_in_to_other_statuses():
     files = {"x/usagi/u.csv": "sourceCode,conceptId,mappingStatus\na,1,AUTO_MAPPED_TO_1\n"}
 
-    assert (
-        "omop/x"
-        in load(files | {"x/step.yml": step(usagi_statuses=["auto_mapped_to_1"])}, "{version: 5.3}").tasks
-    )
+    assert "omop/x" in load(files | {"x/step.yml": step(usagi_statuses=["auto_mapped_to_1"])}, "{version: 5.3}").tasks
 
 
 DRAWN = Drawn(
@@ -195,15 +178,8 @@ def test_step_yml_overlays_the_first_arrow_and_adds_further_ones():
     design = draw("5.4", [DRAWN, Drawn("b", "note", [])])
     mapping = load({"x/design.json": design, "x/step.yml": text}).tasks["omop/x"].settings.plan.mapping
 
-    first, second = (
-        {name: rule.expression.text for name, rule in each.fields.items()} for each in mapping.arrows
-    )
-    assert first == {
-        "provider_id": "1",
-        "provider_name": "'x'",
-        "npi": "trim(npi)",
-        "year_of_birth": "left(born, 4)",
-    }
+    first, second = ({name: rule.expression.text for name, rule in each.fields.items()} for each in mapping.arrows)
+    assert first == {"provider_id": "1", "provider_name": "'x'", "npi": "trim(npi)", "year_of_birth": "left(born, 4)"}
     assert second == first | {"provider_id": "2", "year_of_birth": "1900"}
     assert [rule.expression.text for rule in mapping.arrows[0].filters] == ["true"]
     assert (mapping.needs_rule, mapping.expected_tables) == ((), ("provider",))
@@ -218,10 +194,7 @@ def test_step_yml_overlays_the_first_arrow_and_adds_further_ones():
         ("= case when a\nthen 1\n\nend\nThat is all", ["= case when a\nthen 1\n\nend"]),
         ("= a ||\nb\n|| c\nis not null", ["= a ||\nb\n|| c\nis not null"]),
         ("Where(a)\nand more", ["Where(a)\nand more"]),
-        (
-            "where(a = ')')\nIt's prose\nInsertRecord(t,\n a => 1)",
-            ["where(a = ')')", "InsertRecord(t,\n a => 1)"],
-        ),
+        ("where(a = ')')\nIt's prose\nInsertRecord(t,\n a => 1)", ["where(a = ')')", "InsertRecord(t,\n a => 1)"]),
     ],
 )
 def test_rules_are_told_from_prose(text, rules):
@@ -237,9 +210,7 @@ def test_only_real_calls_are_ours():
         "'VocabMap(a, b)' || /* CSVMap( */ (select 1 where (x)) || vocabmap(f(a, b), array[c, d][1]) -- end"
     )
 
-    assert [[each.text for each in call.arguments] for call in rule.calls()] == [
-        ["f(a, b)", "array[c, d][1]"]
-    ]
+    assert [[each.text for each in call.arguments] for call in rule.calls()] == [["f(a, b)", "array[c, d][1]"]]
     assert rule.text.endswith("[1])")
 
 

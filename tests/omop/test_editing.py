@@ -13,10 +13,7 @@ from tests.omop.test_files import gzip_bomb, scan_report
 DEATHS = Drawn(
     "patients.csv",
     "death",
-    [
-        ("id", "person_id", "GetCDMTableId(@person, id)"),
-        ("died", "death_date", "The day, from the certificate"),
-    ],
+    [("id", "person_id", "GetCDMTableId(@person, id)"), ("died", "death_date", "The day, from the certificate")],
 )
 
 
@@ -59,10 +56,7 @@ def test_steps_are_created_renamed_reordered_and_deleted(project, omop):
     ):
         with pytest.raises(Conflict):
             omop(*refused)
-    assert (
-        client_with(project.stack, "viewer").http.delete(f"{project.path}/omop/steps/people").status_code
-        == 403
-    )
+    assert client_with(project.stack, "viewer").http.delete(f"{project.path}/omop/steps/people").status_code == 403
 
 
 def test_an_upload_is_described_and_a_refused_one_leaves_the_current_version(project, omop):
@@ -82,10 +76,7 @@ def test_an_upload_is_described_and_a_refused_one_leaves_the_current_version(pro
         (first[:-99], "truncated"),
         (scan_report(), "scan report"),
         (draw("5.3", [DEATHS]), "for CDM 5.3"),
-        (
-            draw("5.4", [Drawn("patients", "death", [("d", "death_date", "= d d")])]),
-            "death_date: syntax error",
-        ),
+        (draw("5.4", [Drawn("patients", "death", [("d", "death_date", "= d d")])]), "death_date: syntax error"),
     ]:
         with pytest.raises(Refused, match=words):
             upload(content)

@@ -40,34 +40,19 @@ def cdm(database):
 def eras(cdm, kind, rows):
     """Dates go in and come out as numbers of days."""
     table, columns = {
-        "condition": (
-            "condition_occurrence",
-            "condition_concept_id, condition_start_date, condition_end_date",
-        ),
+        "condition": ("condition_occurrence", "condition_concept_id, condition_start_date, condition_end_date")
     }.get(
         kind,
-        (
-            "drug_exposure",
-            "drug_concept_id, drug_exposure_start_date, drug_exposure_end_date, days_supply, quantity",
-        ),
+        ("drug_exposure", "drug_concept_id, drug_exposure_start_date, drug_exposure_end_date, days_supply, quantity"),
     )
     values = [
-        [
-            person,
-            concept,
-            *(day if day is None else f"'{DAY_0 + timedelta(day)}'" for day in (start, end)),
-            *rest,
-        ]
+        [person, concept, *(day if day is None else f"'{DAY_0 + timedelta(day)}'" for day in (start, end)), *rest]
         for person, concept, start, end, *rest in rows
     ]
-    listed = ", ".join(
-        f"({', '.join('null' if each is None else str(each) for each in row)})" for row in values
-    )
+    listed = ", ".join(f"({', '.join('null' if each is None else str(each) for each in row)})" for row in values)
     cdm.execute(f"delete from cdm.{table}; insert into cdm.{table} (person_id, {columns}) values {listed}")
     found = cdm.rows((SQL / f"{kind}_era.sql").read_text())
-    return sorted(
-        tuple((each - DAY_0).days if isinstance(each, date) else each for each in row) for row in found
-    )
+    return sorted(tuple((each - DAY_0).days if isinstance(each, date) else each for each in row) for row in found)
 
 
 def merge(spans, slack):
@@ -90,12 +75,7 @@ def test_a_gap_of_thirty_days_joins_an_era_and_thirty_one_splits_it(cdm):
 
 def test_a_dose_era_ends_where_the_daily_dose_changes(cdm):
     rows = [
-        *[
-            (1, 10, 0, 30, 30, 60),
-            (1, 10, 60, 90, 30, 60),
-            (1, 10, 90, 120, 30, 120),
-            (1, 10, 120, 125, None, 10),
-        ],
+        *[(1, 10, 0, 30, 30, 60), (1, 10, 60, 90, 30, 60), (1, 10, 90, 120, 30, 120), (1, 10, 120, 125, None, 10)],
         *[(1, 10, 156, 157, 1, 2), (2, 10, 0, 30, 30, None), (3, 11, 0, 10, 10, 100)],
     ]
 
@@ -111,11 +91,7 @@ def test_a_dose_era_ends_where_the_daily_dose_changes(cdm):
 DAYS = st.sampled_from([0, 1, 2, 29, 30, 31, 32, 60, 61, 62, 90, 93]) | st.integers(0, 300)
 EXPOSURES = st.lists(
     st.tuples(
-        st.integers(1, 2),
-        st.sampled_from([0, 1, 10, 11, 12]),
-        DAYS,
-        st.none() | DAYS,
-        st.none() | st.integers(-1, 40),
+        st.integers(1, 2), st.sampled_from([0, 1, 10, 11, 12]), DAYS, st.none() | DAYS, st.none() | st.integers(-1, 40)
     ),
     min_size=1,
     max_size=30,
@@ -138,18 +114,10 @@ def test_eras_equal_a_naive_implementation(cdm):
                 for ingredient in INGREDIENTS[concept]:
                     drugs[person, ingredient].append((start, start + (supply or 1) if end is None else end))
         assert eras(cdm, "condition", [row[:4] for row in rows]) == sorted(
-            (*key, first, last, len(spans))
-            for key in conditions
-            for first, last, spans in merge(conditions[key], 30)
+            (*key, first, last, len(spans)) for key in conditions for first, last, spans in merge(conditions[key], 30)
         )
         assert eras(cdm, "drug", rows) == sorted(
-            (
-                *key,
-                first,
-                last,
-                sum(len(run[2]) for run in runs),
-                last - first - sum(run[1] - run[0] for run in runs),
-            )
+            (*key, first, last, sum(len(run[2]) for run in runs), last - first - sum(run[1] - run[0] for run in runs))
             for key in drugs
             for first, last, runs in merge(merge(drugs[key], 0), 30)
         )

@@ -52,9 +52,7 @@ def test_our_structure_is_the_specifications(version):
         for name, table in tables.items()
     }
     levels = records(f"cdm_spec/OMOP_CDMv{version}_Table_Level.csv")
-    assert set(vocabulary_tables(version)) == {
-        row["cdmTableName"] for row in levels if row["schema"] == "VOCAB"
-    }
+    assert set(vocabulary_tables(version)) == {row["cdmTableName"] for row in levels if row["schema"] == "VOCAB"}
 
 
 @needs_public_files
@@ -120,20 +118,14 @@ def test_what_is_no_design_is_refused_by_name(make, words):
 
 
 def test_only_live_arrows_count_and_a_loose_end_is_passed_over():
-    document = json.loads(
-        gzip.decompress(draw("5.4", [PERSON, Drawn("notes", "note", [("a", "note_text", "")])]))
-    )
+    document = json.loads(gzip.decompress(draw("5.4", [PERSON, Drawn("notes", "note", [("a", "note_text", "")])])))
     del document["tableToTableMaps"]["@items"][1]
-    document["tableMapToFieldToFieldMaps"]["@items"][0]["@items"].append(
-        {"sourceItem": None, "cdmItem": {"name": "x"}}
-    )
+    document["tableMapToFieldToFieldMaps"]["@items"][0]["@items"].append({"sourceItem": None, "cdmItem": {"name": "x"}})
     document["cdmDb"]["dbName"] = "Our CDM"
 
     design = read_riah("plain.gz", json.dumps(document).encode())
 
-    assert [(each.source, each.target, len(each.fields)) for each in design.arrows] == [
-        ("patients", "person", 1)
-    ]
+    assert [(each.source, each.target, len(each.fields)) for each in design.arrows] == [("patients", "person", 1)]
     assert design.cdm_version == "5.4"
 
 
@@ -177,10 +169,7 @@ def test_a_csv_map_may_have_stray_spaces_and_the_code_total():
         (b'sourceCode,conceptId\n"a,1\n', "u.csv:2: a quote opened on this line never closes$"),
         (b"sourceCode,conceptId\na,1\nb,4.5E+07\n", "u.csv:3: conceptid must be a whole number"),
         (b"sourceCode,conceptId,mappingStatus\na,1,UNCHECKED\n", "no usable row.*UNCHECKED.*usagi_statuses"),
-        (
-            b"source_code,source_vocabulary_id,target_concept_id\n1,sex,5\n1,race,6\n",
-            "two source vocabularies",
-        ),
+        (b"source_code,source_vocabulary_id,target_concept_id\n1,sex,5\n1,race,6\n", "two source vocabularies"),
     ],
 )
 def test_a_usagi_file_that_cannot_be_used_says_why(content, words):
@@ -198,6 +187,4 @@ def test_a_usagi_file_that_cannot_be_used_says_why(content, words):
 )
 def test_local_concepts_are_checked(rows, words):
     with pytest.raises(Refused, match=words):
-        read_local_concepts(
-            "c.csv", f"concept_id,concept_name,domain_id,vocabulary_id,concept_code\n{rows}\n".encode()
-        )
+        read_local_concepts("c.csv", f"concept_id,concept_name,domain_id,vocabulary_id,concept_code\n{rows}\n".encode())

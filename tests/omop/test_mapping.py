@@ -8,27 +8,14 @@ import pytest
 
 from shared.omop.reports import QualityReport
 from tests.harness import Project, client_with
-from tests.omop.clinic import (
-    DIABETES,
-    GLUCOSE,
-    KIDNEY,
-    POSITIVE,
-    SMOKER,
-    TABLET,
-    accounts,
-    report,
-    set_up,
-    verdicts,
-)
+from tests.omop.clinic import DIABETES, GLUCOSE, KIDNEY, POSITIVE, SMOKER, TABLET, accounts, report, set_up, verdicts
 from tests.omop.every_rule import LOCAL, SOURCES, STEPS
 
 
 @pytest.fixture(scope="module")
 def cdm(stack, tmp_path_factory):
     project = set_up(Project(stack, tmp_path_factory.mktemp("mapping")), SOURCES, STEPS, "America/New_York")
-    project.write(
-        {"functions/week.sql": "create function util.week() returns int language sql as 'select 7'"}
-    )
+    project.write({"functions/week.sql": "create function util.week() returns int language sql as 'select 7'"})
     project.ran = project.run(as_of="2025-06-30")
     assert {id: state for id, state in project.ran.states.items() if state != "succeeded"} == {
         "omop/unpivot": "partial"
@@ -59,11 +46,7 @@ def test_a_row_that_another_arrow_takes_is_filtered_and_one_that_none_takes_is_r
     assert accounts(cdm.ran, "domains") == [(10, 2, 1, 8)]
     assert accounts(cdm.ran, "rival") == [(10, 6, 1, 3)]
     (count,) = report(cdm.ran, "domains").arrows
-    assert (count.added, count.unmapped, count.reasons) == (
-        1,
-        2,
-        {"its concept is in the domain Measurement": 1},
-    )
+    assert (count.added, count.unmapped, count.reasons) == (1, 2, {"its concept is in the domain Measurement": 1})
 
 
 def test_a_source_concept_is_the_codes_own_and_a_lookup_of_null_is_null(cdm):
@@ -89,9 +72,7 @@ def test_a_timestamp_becomes_a_date_in_the_pipelines_zone(cdm):
 def test_a_bad_row_is_rejected_with_its_reason_and_a_filtered_one_is_not_judged(cdm):
     assert accounts(cdm.ran, "dirty") == [(10, 1, 7, 2)]
     assert sorted(
-        cdm.rows(
-            "select reason, coalesce(source_row->>'day', '') from cdm_audit.rejects where step = 'dirty'"
-        )
+        cdm.rows("select reason, coalesce(source_row->>'day', '') from cdm_audit.rejects where step = 'dirty'")
     ) == [
         ("days_supply will not cast", "2020-03-04"),
         ("drug_exposure_start_date is missing", ""),
@@ -119,23 +100,19 @@ def test_lookups_use_approved_rows_keep_leading_zeros_and_never_double_a_row(cdm
 
 
 def test_two_lookups_in_one_file_each_use_their_own_columns(cdm):
-    assert cdm.rows(
-        "select unit_source_value from cdm.measurement where measurement_source_value = '007'"
-    ) == [("firstsecond",)]
+    assert cdm.rows("select unit_source_value from cdm.measurement where measurement_source_value = '007'") == [
+        ("firstsecond",)
+    ]
 
 
 def test_a_rule_may_read_another_table_and_the_runs_date(cdm):
-    assert cdm.rows(
-        "select value_source_value from cdm.measurement where measurement_source_value = '007'"
-    ) == [("smoker2025-06-30",)]
+    assert cdm.rows("select value_source_value from cdm.measurement where measurement_source_value = '007'") == [
+        ("smoker2025-06-30",)
+    ]
 
 
 def test_the_stem_table_sends_each_row_to_its_domain(cdm):
-    assert events(cdm, "condition_occurrence", 4) == [
-        ("dm", DIABETES),
-        ("split", DIABETES),
-        ("sugar", DIABETES),
-    ]
+    assert events(cdm, "condition_occurrence", 4) == [("dm", DIABETES), ("split", DIABETES), ("sugar", DIABETES)]
     assert events(cdm, "measurement", 4) == [("glucose", GLUCOSE)]
     assert events(cdm, "observation", 4) == [
         ("frail", LOCAL),
@@ -173,11 +150,7 @@ def test_a_step_with_an_empty_expected_table_is_partial_and_is_published(cdm):
         "measurement": "loaded",
         "note": "missing",
     }
-    assert (cdm.ran.state, cdm.ran.published, cdm.ran["omop/unpivot"].reason) == (
-        "partial",
-        True,
-        "empty_table",
-    )
+    assert (cdm.ran.state, cdm.ran.published, cdm.ran["omop/unpivot"].reason) == ("partial", True, "empty_table")
 
 
 def test_constant_rows(cdm):

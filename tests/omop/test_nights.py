@@ -58,9 +58,7 @@ def ids(project):
 
 
 def test_everyone_keeps_their_ids_none_is_reused_and_only_prod_gives_them(project):
-    conditions = (
-        "select condition_occurrence_id, person_id, condition_concept_id from cdm.condition_occurrence"
-    )
+    conditions = "select condition_occurrence_id, person_id, condition_concept_id from cdm.condition_occurrence"
     conditions += " order by 1"
     set_up(project, SOURCES, STEPS).run().succeeded()
     first, first_conditions = ids(project), project.rows(conditions)
@@ -91,9 +89,7 @@ def test_everyone_keeps_their_ids_none_is_reused_and_only_prod_gives_them(projec
 
 
 def test_a_failed_step_leaves_cdm_as_it_was_and_other_stages_go_on(project):
-    set_up(project, SOURCES, STEPS).write(
-        {"populations/everyone.sql": "select id as patient_id from ehr.patients"}
-    )
+    set_up(project, SOURCES, STEPS).write({"populations/everyone.sql": "select id as patient_id from ehr.patients"})
     project.run().succeeded()
     before = ids(project)
 
@@ -108,10 +104,7 @@ def test_a_failed_step_leaves_cdm_as_it_was_and_other_stages_go_on(project):
         "omop/post_automation": "cancelled",
     }
     assert run["omop/visits"].reason == "too_many_rejects"
-    assert (verdicts(run, "visits"), accounts(run, "visits")) == (
-        {"visit_occurrence": "error"},
-        [(3, 0, 1, 2)],
-    )
+    assert (verdicts(run, "visits"), accounts(run, "visits")) == ({"visit_occurrence": "error"}, [(3, 0, 1, 2)])
     assert "SECRET" not in run.report.model_dump_json()
     assert "SECRET" in project.cli("show", run.id, "--evidence", "omop/visits").stdout
     assert ids(project) == before
@@ -124,14 +117,10 @@ def test_a_failed_step_leaves_cdm_as_it_was_and_other_stages_go_on(project):
 
 def test_each_way_in_which_a_step_fails_says_why(project):
     def provider(source="ehr.patients", **fields):
-        return json.dumps(
-            {"tables": [{"from": source, "to": "provider", "fields": {"provider_id": 1} | fields}]}
-        )
+        return json.dumps({"tables": [{"from": source, "to": "provider", "fields": {"provider_id": 1} | fields}]})
 
     steps = {
-        "repeated/step.yml": provider(
-            "problems", provider_id="StoreIndexMap(one, StoreSequence(one), patient)"
-        ),
+        "repeated/step.yml": provider("problems", provider_id="StoreIndexMap(one, StoreSequence(one), patient)"),
         "reused/step.yml": provider(provider_id="StoreIndexMap(two, 7, id)"),
         "several/step.yml": provider(
             provider_id="StoreIndexMap(three, StoreSequence(three), id)",
@@ -157,9 +146,7 @@ def test_each_way_in_which_a_step_fails_says_why(project):
         assert words in run[f"omop/{name}"].message
         assert verdicts(run, name) == {"provider": "error"}
     assert (run["omop/column"].problem.path, run["omop/column"].problem.line) == ("omop/column/step.yml", 1)
-    assert project.warehouse_as_superuser.rows("select distinct map from nightrounds.index_maps") == [
-        ("person",)
-    ]
+    assert project.warehouse_as_superuser.rows("select distinct map from nightrounds.index_maps") == [("person",)]
     assert project.rows("select to_regclass('cdm.person')") == [(None,)]
 
 
@@ -238,9 +225,5 @@ def test_the_vocabulary_is_loaded_only_when_it_changes_and_says_what_moved(proje
 
     concepts.write_bytes(header + b"\n" + rows[:-30])
     failed = project.run()["acquisition/vocab"]
-    assert (failed.reason, failed.problem.path, failed.problem.line) == (
-        "bad_source",
-        "CONCEPT.csv",
-        len(CONCEPTS) + 2,
-    )
+    assert (failed.reason, failed.problem.path, failed.problem.line) == ("bad_source", "CONCEPT.csv", len(CONCEPTS) + 2)
     assert project.rows("select vocabulary_version from cdm.cdm_source") == [("v2",)]

@@ -35,9 +35,7 @@ def small(stack, tmp_path_factory):
 
 
 def test_the_example_gives_every_person_and_visit(small):
-    assert small.rows("select (select count(*) from cdm.person), count(*) from cdm.visit_occurrence") == [
-        (27, 604)
-    ]
+    assert small.rows("select (select count(*) from cdm.person), count(*) from cdm.visit_occurrence") == [(27, 604)]
     periods = "select observation_period_start_date::text, observation_period_end_date::text"
     assert sorted(small.rows(f"{periods} from cdm.observation_period")) == sorted(
         (row["observation_period_start_date"], row["observation_period_end_date"])
@@ -81,8 +79,7 @@ def test_the_example_runs_on_a_later_version_whose_files_and_columns_differ(proj
     run = example(project, "synthea109/raw").run().succeeded()
 
     verdicts = {
-        each.table: (each.verdict, each.excused)
-        for each in StepReport.found_in(run["omop/events"].details).verdicts
+        each.table: (each.verdict, each.excused) for each in StepReport.found_in(run["omop/events"].details).verdicts
     }
     assert verdicts["procedure_occurrence"] == ("missing", True)
     assert verdicts["condition_occurrence"] == ("loaded", False)
@@ -97,22 +94,11 @@ def test_the_example_runs_on_a_later_version_whose_files_and_columns_differ(proj
 def test_eras_equal_those_that_etl_synthea_published(project):
     def arrow(table, *columns):
         header = records(f"synthea109/expected/{table}.csv")[0]
-        return {
-            "from": table,
-            "to": table,
-            "fields": {name: name for name in header if name.endswith(columns)},
-        }
+        return {"from": table, "to": table, "fields": {name: name for name in header if name.endswith(columns)}}
 
     ids = ("person_id", "condition_occurrence_id", "drug_exposure_id")
     tables = [
-        arrow(
-            "person",
-            "person_id",
-            "year_of_birth",
-            "gender_concept_id",
-            "race_concept_id",
-            "ethnicity_concept_id",
-        ),
+        arrow("person", "person_id", "year_of_birth", "gender_concept_id", "race_concept_id", "ethnicity_concept_id"),
         *(
             arrow(name, *ids, "_concept_id", "_date", "days_supply") | {"any_domain": True}
             for name in (CONDITIONS[0], DRUGS[0])
@@ -123,9 +109,7 @@ def test_eras_equal_those_that_etl_synthea_published(project):
         "connection": project.connect(DATA / "synthea109/expected"),
         "tables": {each["from"]: {} for each in tables},
     }
-    project.write(
-        {"acquisition/etl.yml": json.dumps(plan), "omop/copy/step.yml": json.dumps({"tables": tables})}
-    )
+    project.write({"acquisition/etl.yml": json.dumps(plan), "omop/copy/step.yml": json.dumps({"tables": tables})})
     project.run().succeeded()
 
     def both(table):
@@ -244,9 +228,7 @@ def test_ohdsis_own_design_runs_unedited(project):
             union all select observation_source_value from cdm.observation
         ) every (source) where source in (select code from synthea.conditions union select code from synthea.procedures)
     """
-    sent = [
-        row["CODE"] for name in ("conditions", "procedures") for row in records(f"synthea27/raw/{name}.csv")
-    ]
+    sent = [row["CODE"] for name in ("conditions", "procedures") for row in records(f"synthea27/raw/{name}.csv")]
     assert sorted(code for (code,) in project.rows(landed)) == sorted(sent)
     assert project.rows(
         "select cdm_version, count(admitting_source_value) from cdm.cdm_source, cdm.visit_occurrence group by 1"

@@ -26,16 +26,7 @@ PROBE_PORT = int(IMAGE_VARIABLES["NIGHTROUNDS_PROBE_LISTEN"].rpartition(":")[2])
 def compose_config(folder):
     """With the folder's .env. It needs no engine."""
     line = [installed("docker-compose") / "bin/docker-compose", "--file", REPOSITORY / "docker-compose.yml"]
-    line += [
-        "--env-file",
-        folder / ".env",
-        "--profile",
-        "*",
-        "config",
-        "--format",
-        "json",
-        "--no-env-resolution",
-    ]
+    line += ["--env-file", folder / ".env", "--profile", "*", "config", "--format", "json", "--no-env-resolution"]
     return subprocess.run(line, env={"HOME": str(folder)}, capture_output=True, text=True)
 
 
@@ -122,9 +113,7 @@ class Deployed(Stack):
 
     def compose_up(self, *services):
         """A service that is named twice is scaled to two."""
-        migration = self.launch(
-            "migrate", self.compose["migrate"]["command"], self.compose["migrate"]["environment"]
-        )
+        migration = self.launch("migrate", self.compose["migrate"]["command"], self.compose["migrate"]["environment"])
         migration.wait_until(lambda: migration.process is None)
         assert migration.log.read_text().endswith("The control store is up to date.\n")
         started = {}

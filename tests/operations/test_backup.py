@@ -24,20 +24,13 @@ def follow_the_manual(heading, deployed):
     script = re.search(rf"^## {heading}\n.*?```sh\n(.*?)```", page, re.MULTILINE | re.DOTALL)[1]
     path = {"PATH": f"{Path(deployed.postgres.program('psql')).parent}:{os.defpath}"}
     return subprocess.run(
-        ["sh", "-ec", script],
-        cwd=deployed.home,
-        env=deployed.superuser | path,
-        capture_output=True,
-        text=True,
+        ["sh", "-ec", script], cwd=deployed.home, env=deployed.superuser | path, capture_output=True, text=True
     )
 
 
 def test_a_restored_deployment_goes_on_where_the_lost_one_stopped(deployed, primary, standing_port, tmp_path):
     deployed.compose_up(*service_names())
-    ward, studies = (
-        Ward(Project(deployed, tmp_path)).frozen(),
-        Studies(deployed, tmp_path, primary, standing_port),
-    )
+    ward, studies = (Ward(Project(deployed, tmp_path)).frozen(), Studies(deployed, tmp_path, primary, standing_port))
     ward.run().succeeded()
     ward.warehouse.execute("create view public.mine as select count(*) from custom.visits")
     members = ward.warehouse_as_superuser.rows("select * from omop_subsampling.few order by 1")

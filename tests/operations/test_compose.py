@@ -36,9 +36,7 @@ def test_nothing_starts_without_passwords_and_no_port_leaves_the_machine(tmp_pat
         assert not {"ports", "container_name"} & services[worker].keys()  # either would forbid --scale
     assert re.findall(r"^USER (.*)", DOCKERFILE, re.MULTILINE) == ["10001:10001"]
 
-    (found,) = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())["scrape_configs"][0][
-        "dns_sd_configs"
-    ]
+    (found,) = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())["scrape_configs"][0]["dns_sd_configs"]
     assert found["port"] == PROBE_PORT
     assert all(services[name]["networks"]["default"]["aliases"] == found["names"] for name in service_names())
 
@@ -52,9 +50,7 @@ class Prometheus:
         settings["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in settings["rule_files"]]
         ours, rabbitmq = settings["scrape_configs"]
         del ours["dns_sd_configs"]
-        ours["static_configs"] = [
-            {"targets": [urlsplit(deployed.probes(each)).netloc for each in containers]}
-        ]
+        ours["static_configs"] = [{"targets": [urlsplit(deployed.probes(each)).netloc for each in containers]}]
         rabbitmq["static_configs"] = [{"targets": [urlsplit(deployed.rabbitmq.metrics_url).netloc]}]
         this_deployment = {"source_labels": ["vhost"], "regex": deployed.virtual_host, "action": "keep"}
         rabbitmq["metric_relabel_configs"].append(this_deployment)
@@ -73,9 +69,7 @@ class Prometheus:
 
     def series(self, query):
         """Their labels, if there has been any in the last hour."""
-        return [
-            each["metric"] for each in self.ask("query", query=f"last_over_time(({query})[1h:1s])")["result"]
-        ]
+        return [each["metric"] for each in self.ask("query", query=f"last_over_time(({query})[1h:1s])")["result"]]
 
     def alerts(self):
         """Those whose condition holds. Each would fire once its `for` had passed."""

@@ -30,9 +30,7 @@ def test_a_night_is_missed_until_its_data_is_published_and_a_rollback_ages_the_d
         return figure(figures(stack), f"nightrounds_{name}_seconds", pipeline=project.name)
 
     project.source_files({"people.csv": "id\n1\n"}, settings='schedule: "0 2 29 2 *"')
-    project.write(
-        {"transformers/ids.sql": "select id::int from ehr.people", "transformers/one.sql": "select 1"}
-    )
+    project.write({"transformers/ids.sql": "select id::int from ehr.people", "transformers/one.sql": "select 1"})
     first = project.run().succeeded()
     eventually(lambda: gauge("overdue") == 0)
 
@@ -52,9 +50,7 @@ def test_a_night_is_missed_until_its_data_is_published_and_a_rollback_ages_the_d
     project.rollback().succeeded()
     now = control.value("select now()")
     assert gauge("data_age") > (now - first.finished_at).total_seconds()
-    failed = figure(
-        figures(stack), "nightrounds_failed_tasks_last_day", pipeline=project.name, stage="transformers"
-    )
+    failed = figure(figures(stack), "nightrounds_failed_tasks_last_day", pipeline=project.name, stage="transformers")
     assert failed == 1
 
 
@@ -69,9 +65,7 @@ def test_old_history_is_pruned_but_for_what_is_still_needed(own_stack, tmp_path)
     own_stack.environment["NIGHTROUNDS_KEEP_RELEASES"] = "2"
     own_stack.start_services(["api", "scheduler", "transform"])
     control = Database(own_stack.settings.require("database_url"))
-    project = Project(own_stack, tmp_path).write(
-        {"transformers/a.sql": "select 1", "transformers/b.sql": "select 2"}
-    )
+    project = Project(own_stack, tmp_path).write({"transformers/a.sql": "select 1", "transformers/b.sql": "select 2"})
     replaced, carried = project.run(), project.run()
     earlier, current = project.run(select=["a"]), project.run(select=["a"])
     project.write({"transformers/b.sql": "select 1 / 0 as only_in_a_draft"})
@@ -110,10 +104,7 @@ def test_old_history_is_pruned_but_for_what_is_still_needed(own_stack, tmp_path)
     assert control.rows("select distinct run from events order by 1") == [(failed.id,), (young.id,)]
     assert control.rows("select id from mail order by 1") == [("starts a pause",), ("unsent",)]
     assert control.value("select count(*) from audit") == audited
-    assert (
-        control.value("select count(*) from revisions where id = any($1)", [lost.revision, failed.revision])
-        == 0
-    )
+    assert control.value("select count(*) from revisions where id = any($1)", [lost.revision, failed.revision]) == 0
     assert control.value("select count(*) from revisions where id = $1", pinned.revision) == 1
     contents = b" ".join(content for (content,) in control.rows("select content from blobs"))
     assert (b"only_in_a_draft" in contents, b"only_in_a_lost_draft" in contents) == (True, False)

@@ -44,19 +44,14 @@ def test_the_manifests_fit_their_schemas():
     job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {}, "spec": the_job()["jobTargetRef"]}
     for each in (*manifests(), job):
         if each["kind"] in KEDA_FIELDS:
-            assert (each["apiVersion"], each["spec"].keys()) == (
-                "keda.sh/v1alpha1",
-                KEDA_FIELDS[each["kind"]],
-            )
+            assert (each["apiVersion"], each["spec"].keys()) == ("keda.sh/v1alpha1", KEDA_FIELDS[each["kind"]])
         else:
             assert validate(each, "1.33", strict=True) == "1.33"
 
 
 def test_every_stages_queue_scales_the_service_that_serves_it():
     assert of_kind("Deployment").keys() == set(service_names())
-    scalers = [
-        (each["spec"]["scaleTargetRef"]["name"], each["spec"]) for each in of_kind("ScaledObject").values()
-    ]
+    scalers = [(each["spec"]["scaleTargetRef"]["name"], each["spec"]) for each in of_kind("ScaledObject").values()]
     scalers.append(("export", the_job()))
     assert sorted((queue, service) for service, scaler in scalers for queue in queues_of(scaler)) == sorted(
         (STAGE_QUEUES[name].name, stage.service) for name, stage in STAGES.items()

@@ -61,10 +61,7 @@ def test_poison_is_parked_blocks_nothing_and_shows_its_bytes_only_to_phi(project
     assert [(each["action"], each["subject"]) for each in audited] == [("phi.read", f"parked/{ours['id']}")]
 
     replayed = command(stack, "parked", "replay", "--all", "--json")
-    assert (replayed.returncode, json.loads(replayed.stdout)) == (
-        1,
-        {"done": [ours["id"]], "left": [stray["id"]]},
-    )
+    assert (replayed.returncode, json.loads(replayed.stdout)) == (1, {"done": [ours["id"]], "left": [stray["id"]]})
     eventually(lambda: [each["copies"] for each in parked()] == [1, 7])  # it is still poison
     project.client.post("/parked/discard", {"ids": [ours["id"]]})
     assert [each["id"] for each in parked()] == [stray["id"]]
@@ -92,9 +89,7 @@ async def test_a_parked_task_runs_when_it_is_replayed(own_stack, tmp_path):
 def test_the_example_subscriber_reacts_once_to_each_failure(project, stack, tmp_path):
     url, subscriber = stack.settings.require("amqp_url"), Daemon("subscriber", tmp_path)
     project.write({"transformers/good.sql": "select 1 as n"}).run().succeeded()
-    subscriber.start(
-        [sys.executable, REPOSITORY / "examples/on_task_failed.py"], {"NIGHTROUNDS_AMQP_URL": url}
-    )
+    subscriber.start([sys.executable, REPOSITORY / "examples/on_task_failed.py"], {"NIGHTROUNDS_AMQP_URL": url})
     try:
         subscriber.wait_until(lambda: "Listening" in subscriber.log.read_text())
         failed = {"stage": "alerts", "state": "failed", "reason": "timeout", "message": "", "attempts": 1}

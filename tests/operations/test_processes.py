@@ -106,9 +106,7 @@ def test_a_crash_is_logged_as_json_without_its_text(stack):
         async def serve(*_): int("Mrs Planted")
         run_service("fragile", serve, ServeOptions())
     """
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=stack.environment, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-c", program], env=stack.environment, capture_output=True, text=True)
     last = json.loads(done.stderr.splitlines()[-1])
     assert (done.returncode, last["event"], last["error"]) == (1, "crashed", "ValueError")
     assert "Planted" not in done.stderr

@@ -33,9 +33,7 @@ def naive_endings(plan, broken):
     endings = {}
     for task in plan.tasks:
         failed_before = {id.split("/")[0] for id, end in endings.items() if end == "failed"} - {task.stage}
-        unbuilt_siblings = [
-            id for id in task.depends_on if id.startswith(task.stage) and endings[id] != "succeeded"
-        ]
+        unbuilt_siblings = [id for id in task.depends_on if id.startswith(task.stage) and endings[id] != "succeeded"]
         cancelled = (
             failed_before & STOPS_ALL_LATER
             or (task.stage == "risk_models" and "populations" in failed_before)
@@ -63,9 +61,7 @@ def simulate(plan, broken, random, stop_at=None):
             assert to in TASK_MOVES[states[id]]
             states[id] = to
         active = [task for task in plan.tasks if states[task.id] in (TaskState.QUEUED, TaskState.RUNNING)]
-        startable = [
-            t for t in plan.tasks if states[t.id] is TaskState.PENDING and may_start(plan, t, states)
-        ]
+        startable = [t for t in plan.tasks if states[t.id] is TaskState.PENDING and may_start(plan, t, states)]
         assert all(may_start(plan, task, states) for task in active)
         assert len(active) <= (plan.max_parallel or len(active))
         assert not startable or len(active) == plan.max_parallel, "a free slot was left empty"

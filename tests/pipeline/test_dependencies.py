@@ -10,10 +10,7 @@ from tests.harness import PUBLIC, needs_public_files
 CASES = {
     "select ehr.id from ehr.visits ehr": ["ehr.visits"],
     "select custom.id from b custom": ["custom.b"],
-    "select ehr.visits.id, custom.visits.note from ehr.visits, custom.visits": [
-        "custom.visits",
-        "ehr.visits",
-    ],
+    "select ehr.visits.id, custom.visits.note from ehr.visits, custom.visits": ["custom.visits", "ehr.visits"],
     "select id from (a join (b cross join lateral (select 1) z) using (id))": ["custom.a", "custom.b"],
     "select a.id from a join b on a.id = b.id and a.note is distinct from b.note, visits": [
         "custom.a",
@@ -32,9 +29,7 @@ CASES = {
         "custom.visits",
     ],
     "select id from a where id in (1, (select 1 from b limit 1))": ["custom.a", "custom.b"],
-    "create temp table a as select id from a; create index on a (id); analyze a; select id from a": [
-        "custom.a"
-    ],
+    "create temp table a as select id from a; create index on a (id); analyze a; select id from a": ["custom.a"],
     "select count(*) filter (where id > 0) over (partition by id, note) as n from a window w as (), v as ()": [
         "custom.a"
     ],
@@ -43,9 +38,7 @@ TABLES = ["a", "b", "visits", "Mixed.Case"]
 
 
 def public_cases():
-    return {
-        case["sql"]: case["reads"] for case in yaml.safe_load((PUBLIC / "cases/dependencies.yml").read_text())
-    }
+    return {case["sql"]: case["reads"] for case in yaml.safe_load((PUBLIC / "cases/dependencies.yml").read_text())}
 
 
 def reads(sql):
@@ -65,10 +58,7 @@ def assert_each_runs_on_the_runs_own_tables(project, cases):
     run = project.write({f"transformers/q{n}.sql": sql for n, sql in enumerate(cases)}).run().succeeded()
 
     for number, tables in enumerate(cases.values()):
-        owners = {
-            name.replace("custom.", "transformers/").replace("ehr.visits", "acquisition/ehr")
-            for name in tables
-        }
+        owners = {name.replace("custom.", "transformers/").replace("ehr.visits", "acquisition/ehr") for name in tables}
         assert set(run[f"transformers/q{number}"].depends_on) == owners
 
 
@@ -90,9 +80,7 @@ def test_only_names_and_parameters_are_replaced(project):
 
 def test_reading_a_published_table_through_a_view_is_a_hidden_dependency(project):
     project.write({"transformers/a.sql": "select :as_of as day"}).run().succeeded()
-    project.warehouse.execute(
-        "create view public.mine as table custom.a; grant select on public.mine to public"
-    )
+    project.warehouse.execute("create view public.mine as table custom.a; grant select on public.mine to public")
 
     task = project.write({"transformers/b.sql": "select * from public.mine"}).run()["transformers/b"]
 
@@ -102,9 +90,7 @@ def test_reading_a_published_table_through_a_view_is_a_hidden_dependency(project
 
 def test_an_error_is_placed_in_the_users_file_after_names_have_grown(project):
     project.write({"transformers/a.sql": "select 1 as id, 2 as start"})
-    project.write(
-        {"transformers/b.sql": "-- é\nselect :as_of as day\nfrom custom.a, a b where started_on > 1"}
-    )
+    project.write({"transformers/b.sql": "-- é\nselect :as_of as day\nfrom custom.a, a b where started_on > 1"})
 
     assert project.run()["transformers/b"].message == (
         'transformers/b.sql:3:26: column "started_on" does not exist in custom.a. Did you mean "start"?'

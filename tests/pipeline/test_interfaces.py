@@ -53,9 +53,7 @@ def test_an_idempotency_key_starts_one_run_and_lists_are_paged(project):
     assert last["next_offset"] is None
 
 
-def test_a_subscriber_and_the_stream_get_the_same_cloud_events_and_they_fit_the_asyncapi_document(
-    project, stack
-):
+def test_a_subscriber_and_the_stream_get_the_same_cloud_events_and_they_fit_the_asyncapi_document(project, stack):
     async def run_and_listen():
         async with await aio_pika.connect(stack.settings.require("amqp_url")) as connection:
             queue = await (await connection.channel()).declare_queue(exclusive=True)
@@ -114,9 +112,7 @@ def test_the_command_line_from_an_empty_folder_to_a_repaired_run(project):
 
 def test_help_imports_no_service_and_nothing_heavy():
     probe = "import sys, nightrounds.cli; print(*{name.partition('.')[0] for name in sys.modules})"
-    imported = subprocess.run(
-        [sys.executable, "-c", probe], capture_output=True, text=True, check=True
-    ).stdout.split()
+    imported = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
 
     assert "typer" in imported
     assert {"services", "sqlalchemy", "sqlglot", "pydantic", "httpx", "asyncpg"}.isdisjoint(imported)

@@ -23,10 +23,7 @@ def alert(*settings, query="table rdm.patients"):
 
 def test_an_alert_mails_its_name_count_and_link_and_then_pauses(project, stack):
     project.write(
-        {
-            "data_elements/patients.sql": PATIENTS,
-            "alerts/overdue.sql": alert("pause: 1d", "subject: Überfällig"),
-        }
+        {"data_elements/patients.sql": PATIENTS, "alerts/overdue.sql": alert("pause: 1d", "subject: Überfällig")}
     )
     run = project.write({"alerts/quiet.sql": alert(query="select where false")}).run().succeeded()
 
@@ -45,9 +42,7 @@ def test_an_alert_with_its_own_cron_reads_the_published_tables(project, control)
     assert list(project.run().succeeded().states) == ["data_elements/patients"]
 
     eventually(
-        lambda: control.value(
-            "update ticks set due_at = now() where pipeline = $1 returning true", project.name
-        )
+        lambda: control.value("update ticks set due_at = now() where pipeline = $1 returning true", project.name)
     )
 
     assert eventually(project.mail)[0]["Subject"] == f"[{project.name}] leap: 3 rows"
@@ -57,19 +52,12 @@ def test_a_failed_run_sends_one_mail_with_causes_and_the_next_step_and_no_alert(
     project.configure(notify=["team@example.org"])
     project.write({"data_elements/patients.sql": PATIENTS, "alerts/overdue.sql": alert()})
     project.write(
-        {
-            "transformers/a.sql": "select\nnope",
-            "transformers/b.sql": "table a",
-            "transformers/c.sql": "select 1/0",
-        }
+        {"transformers/a.sql": "select\nnope", "transformers/b.sql": "table a", "transformers/c.sql": "select 1/0"}
     )
     run = project.run()
 
     (message,) = eventually(project.mail)
-    assert (message["To"], message["Subject"]) == (
-        "team@example.org",
-        f"[{project.name}] run {run.id} failed",
-    )
+    assert (message["To"], message["Subject"]) == ("team@example.org", f"[{project.name}] run {run.id} failed")
     assert message["Message-ID"] == f"<run.{run.build}@localhost>"
     for words in (
         'transformers/a.sql:2:1: column "nope" does not exist',
@@ -118,9 +106,7 @@ async def test_mail_goes_over_tls_to_a_server_whose_certificate_is_trusted(schem
         ready_timeout=30,
         **(tls if scheme == "smtp" else {"ssl_context": context, "auth_require_tls": False}),
     )
-    letter = Letter(
-        id="1", topic="t", recipients=("a@example.org", "gone@example.org"), subject="s", body="b"
-    )
+    letter = Letter(id="1", topic="t", recipients=("a@example.org", "gone@example.org"), subject="s", body="b")
     url = f"{scheme}://team:{quote('p@ss')}@{LOOPBACK}:{server.port}"
     server.start()
     try:

@@ -31,10 +31,7 @@ def test_a_value_that_breaks_a_cast_appears_nowhere_but_in_the_evidence(project,
     eventually(lambda: len(project.mail()) == 2)
 
     assert set(run.states.values()) == {"succeeded", "failed"}
-    assert (
-        run["transformers/cast"].message
-        == "transformers/cast.sql:1: invalid text representation (SQLSTATE 22P02)"
-    )
+    assert run["transformers/cast"].message == "transformers/cast.sql:1: invalid text representation (SQLSTATE 22P02)"
     assert at_load["acquisition/ehr"].state == "failed"
     tables = [name for (name,) in control.rows("select tablename from pg_tables where schemaname = 'public'")]
     everything = {
@@ -77,9 +74,7 @@ def test_users_sql_may_only_read_and_build(project):
 
 
 def test_a_result_may_not_depend_on_what_its_task_still_owns(project):
-    run = project.write(
-        {"transformers/a.sql": "create temp table t as select 1 as id; select t from t"}
-    ).run()
+    run = project.write({"transformers/a.sql": "create temp table t as select 1 as id; select t from t"}).run()
 
     assert "the result must stand alone" in run["transformers/a"].message
 

@@ -104,9 +104,7 @@ def test_grants_comments_and_users_views_survive_a_change_of_columns(published, 
 
 def test_dropping_a_column_that_a_view_needs_is_refused_by_name_and_changes_nothing(published):
     before = published.rows("select * from nightrounds.status")
-    run = published.write(
-        {"transformers/visits.sql": "select 2 as id", "transformers/new.sql": "select 1"}
-    ).run()
+    run = published.write({"transformers/visits.sql": "select 2 as id", "transformers/new.sql": "select 1"}).run()
 
     assert (run.state, run.published) == ("failed", False)
     assert 'the view public.mine needs the column "note" of custom.visits' in run.message
@@ -128,9 +126,7 @@ def test_a_view_that_cannot_be_made_again_is_named_with_the_remedy(published):
     assert "public.theirs" in run.message
     assert f"grant {published.guest} to nightrounds" in run.message
 
-    published.write(
-        {"transformers/visits.sql": "select 0 as new, 1 as id, 'y' as note, 5 as cost"}
-    ).run().succeeded()
+    published.write({"transformers/visits.sql": "select 0 as new, 1 as id, 'y' as note, 5 as cost"}).run().succeeded()
 
 
 def test_a_table_of_the_users_own_is_never_replaced(project):
@@ -157,9 +153,7 @@ def test_an_open_transaction_blocks_publishing_until_the_deadline_and_is_named(p
     project.write({"transformers/a.sql": STAMPED}).run().succeeded()
 
     async def run_while_reading():
-        reader = await asyncpg.connect(
-            project.warehouse.url, server_settings={"application_name": "dashboard"}
-        )
+        reader = await asyncpg.connect(project.warehouse.url, server_settings={"application_name": "dashboard"})
         await reader.execute("begin; select from custom.a")
         try:
             return await asyncio.to_thread(project.run)

@@ -10,9 +10,7 @@ from shared.runs.plan import History, make_plan
 from shared.runs.request import RunRequest
 from tests.harness import as_files, eventually
 
-SLEEPING = (
-    "select count(*) from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'"
-)
+SLEEPING = "select count(*) from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'"
 
 
 def rebuilt(run):
@@ -32,9 +30,7 @@ def test_resume_rebuilds_what_failed_was_not_reached_or_was_edited_and_keeps_the
     )
     failed = project.run(as_of="2025-03-01")
     (source / "patients.csv").write_text("id\n1\n2\n3\n")
-    project.write(
-        {"transformers/broken.sql": "select id from fine", "transformers/edited.sql": "select 2 as n"}
-    )
+    project.write({"transformers/broken.sql": "select id from fine", "transformers/edited.sql": "select 2 as n"})
 
     resumed = project.resume(failed).succeeded()
 
@@ -79,18 +75,14 @@ def test_cancel_stops_the_query_and_lets_the_next_run_start(project):
 def test_a_task_whose_connection_is_lost_is_tried_again(project):
     project.write({"transformers/a.sql": "select 1"}).run().succeeded()
     run = project.write({"transformers/a.sql": "select pg_sleep(2)::text"}).start()
-    eventually(
-        lambda: project.warehouse_as_superuser.value(SLEEPING.replace("*", "pg_terminate_backend(pid)"))
-    )
+    eventually(lambda: project.warehouse_as_superuser.value(SLEEPING.replace("*", "pg_terminate_backend(pid)")))
 
     assert project.wait(run).succeeded()["transformers/a"].attempts == 2
 
 
 def test_a_selection_rebuilds_downstream_and_reads_the_rest_as_published(project):
     project.write({"transformers/a.sql": "select :as_of as a", "transformers/b.sql": "select :as_of as b"})
-    project.write({"data_elements/both.sql": "select * from custom.a, custom.b"}).run(
-        as_of="2025-01-01"
-    ).succeeded()
+    project.write({"data_elements/both.sql": "select * from custom.a, custom.b"}).run(as_of="2025-01-01").succeeded()
     planned = project.client.post(f"{project.path}/plan", {"options": {"select": ["transformers/b"]}})
 
     run = project.run(select=["transformers/b"], as_of="2025-01-02").succeeded()

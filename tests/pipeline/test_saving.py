@@ -11,14 +11,8 @@ from tests.harness import as_files
 
 PLAN = "connection: ehr\ntables: {patients: {}}\n"
 REFUSALS = [
-    (
-        {"transformers/a.sql": "select 1,\n  2,\nfrom t"},
-        'transformers/a.sql:3:1: syntax error at or near "from"',
-    ),
-    (
-        {"transformers/a.sql": "/*---\nkey: [é]\n*/ select :as_of +* (1"},
-        "transformers/a.sql:3:23: syntax error at end",
-    ),
+    ({"transformers/a.sql": "select 1,\n  2,\nfrom t"}, 'transformers/a.sql:3:1: syntax error at or near "from"'),
+    ({"transformers/a.sql": "/*---\nkey: [é]\n*/ select :as_of +* (1"}, "transformers/a.sql:3:23: syntax error at end"),
     ({"transformers/a.sql": "select 1;\nselect 'open"}, "transformers/a.sql:2:8: unterminated quoted string"),
     ({"transformers/a.sql": "-- nothing yet"}, "transformers/a.sql:1: the file has no query"),
     ({"transformers/a.sql": "commit;\nselect 1"}, "transformers/a.sql:1:1: "),
@@ -26,10 +20,7 @@ REFUSALS = [
         {"transformers/a.sql": "select :asof"},
         'transformers/a.sql:1:8: unknown parameter ":asof". Did you mean "as_of"?',
     ),
-    (
-        {"transformers/a.sql": "select '\xe9'".encode("cp1252")},
-        "transformers/a.sql:1: this line is not UTF-8",
-    ),
+    ({"transformers/a.sql": "select '\xe9'".encode("cp1252")}, "transformers/a.sql:1: this line is not UTF-8"),
     (
         {"transformers/a.sql": "table b", "transformers/b.sql": "table c", "transformers/c.sql": "table a"},
         "each task needs the next: transformers/a -> transformers/b -> transformers/c -> transformers/a",
@@ -40,10 +31,7 @@ REFUSALS = [
         "transformers/a.sql:2:6: rdm.b is built in a later stage",
     ),
     ({"acquisition/ehr.yml": PLAN, "transformers/a.sql": "table patients"}, "Did you mean ehr.patients?"),
-    (
-        {"acquisition/ehr.yml": PLAN, "transformers/a.sql": "table ehr.patient"},
-        'Did you mean "ehr.patients"?',
-    ),
+    ({"acquisition/ehr.yml": PLAN, "transformers/a.sql": "table ehr.patient"}, 'Did you mean "ehr.patients"?'),
     (
         {"acquisition/ehr.yml": "connection: ehr\nshedule: x"},
         'ehr.yml:2:1: unknown key "shedule". Did you mean "schedule"?',
@@ -54,10 +42,7 @@ REFUSALS = [
     ),
     ({"acquisition/ehr.yml": "connection: ehr\nconnection: lab"}, 'ehr.yml:2:1: "connection" is given twice'),
     ({"acquisition/ehr.yml": "connection: postgresql://u:p@h/d"}, "give a connection's name, not its URL"),
-    (
-        {"acquisition/ehr.yml": "connection: ehr\nschedule: 0 2 * *"},
-        "ehr.yml:2:1: schedule: a cron line has five",
-    ),
+    ({"acquisition/ehr.yml": "connection: ehr\nschedule: 0 2 * *"}, "ehr.yml:2:1: schedule: a cron line has five"),
     ({"acquisition/custom.yml": PLAN}, 'the schema "custom" is taken'),
     ({"transformers/a.sql": "\n/*---\ntimeout: 30\n*/ select 1"}, "timeout: write a duration with its unit"),
     (
@@ -66,10 +51,7 @@ REFUSALS = [
     ),
     ({"alerts/a.sql": "select 1"}, 'alerts/a.sql:1: "recipients" is required'),
     ({"alerts/a.sql": "/*--- recipients: [] */ select 1"}, "recipients"),
-    (
-        {"transformer/a.sql": "select 1"},
-        'transformer/a.sql:1: this file fits no folder. Did you mean "transformers"?',
-    ),
+    ({"transformer/a.sql": "select 1"}, 'transformer/a.sql:1: this file fits no folder. Did you mean "transformers"?'),
     ({"transformers/a.txt": "select 1"}, "files in transformers/ end in .sql"),
     ({"transformers/x/a.sql": "select 1", "transformers/y/a.sql": "select 2"}, "also defines transformers/a"),
     ({"pipeline.yml": "name: x\ntimezone: America/NewYork"}, 'Did you mean "America/New_York"?'),
@@ -97,17 +79,12 @@ def test_files_as_editors_save_them_load_the_same():
 
 def test_a_rejected_apply_reports_every_file_and_changes_nothing(project):
     before = project.write({"transformers/a.sql": "select 1"}).apply()
-    project.write(
-        {"transformers/a.sql": "select 2", "transformers/b.sql": "selec 1", "transformers/c.sql": "select ,"}
-    )
+    project.write({"transformers/a.sql": "select 2", "transformers/b.sql": "selec 1", "transformers/c.sql": "select ,"})
 
     with pytest.raises(Refused) as refusal:
         project.apply()
 
-    assert [problem.path for problem in refusal.value.problems] == [
-        "transformers/b.sql",
-        "transformers/c.sql",
-    ]
+    assert [problem.path for problem in refusal.value.problems] == ["transformers/b.sql", "transformers/c.sql"]
     assert project.client.get(project.path)["revision"] == before["revision"]
     assert project.client.send("GET", f"{project.path}/files/transformers/a.sql").content == b"select 1"
 
@@ -157,9 +134,7 @@ def test_apply_does_not_undo_an_edit_made_on_the_server_until_it_is_pulled(proje
 
 
 def test_a_run_keeps_the_revision_that_it_started_with(project):
-    project.write(
-        {"transformers/slow.sql": "select pg_sleep(1)::text", "data_elements/a.sql": "select 'old'"}
-    )
+    project.write({"transformers/slow.sql": "select pg_sleep(1)::text", "data_elements/a.sql": "select 'old'"})
     run = project.start()
     project.write({"data_elements/a.sql": "select 'new'"}).apply()
 

@@ -129,9 +129,7 @@ def test_a_failure_in_a_last_stage_affects_nothing_else(clinic, task):
 
 def test_a_failed_measure_keeps_its_last_results_and_they_are_labelled(clinic):
     clinic.run(as_of="2025-06-30").succeeded()
-    clinic.write(
-        {"measures/adult.sql": BROKEN, "measures/all.sql": "select 1 as patient_id, true as numerator"}
-    )
+    clinic.write({"measures/adult.sql": BROKEN, "measures/all.sql": "select 1 as patient_id, true as numerator"})
     clinic.run(as_of="2025-07-01")
 
     assert clinic.rows("select measure, period_end from rdm.fact_measure_results order by 1") == [
@@ -143,9 +141,7 @@ def test_a_failed_measure_keeps_its_last_results_and_they_are_labelled(clinic):
 
 
 def most_at_once(tasks):
-    return max(
-        sum(other.started_at <= task.started_at < other.finished_at for other in tasks) for task in tasks
-    )
+    return max(sum(other.started_at <= task.started_at < other.finished_at for other in tasks) for task in tasks)
 
 
 def test_a_worker_runs_five_at_once_and_fills_a_slot_as_soon_as_it_is_free(project):

@@ -85,9 +85,7 @@ def _after(scene: Scene) -> None:
     findings = [Finding.model_validate(each) for each in client.every(f"{path}/findings")]
     scene.say("", f"Run {held.id} is held.", *(line for finding in findings for line in describe(finding)))
     reason = "The clinic has agreed on 37.8"
-    accepted = client.post(
-        f"{path}/findings/accept", {"findings": [each.id for each in findings], "reason": reason}
-    )
+    accepted = client.post(f"{path}/findings/accept", {"findings": [each.id for each in findings], "reason": reason})
     scene.wait(accepted["resumed"])
     scene.say(accepted["message"])
     scene.results["canaries"] = {"subsample": frozen, "findings": accepted["findings"]}

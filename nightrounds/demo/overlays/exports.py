@@ -38,11 +38,7 @@ def _after(scene: Scene) -> None:
     export = Export.model_validate(scene.client.get(f"/exports/{id}"))
     reads = asyncio.run(_reads_of_the_primary(scene)) - before
     left = len(list(scene.stack.home.glob("exports/replicas/*")))
-    scene.results["export"] = {
-        **export.model_dump(mode="json"),
-        "primary_reads": reads,
-        "replicas_left": left,
-    }
+    scene.results["export"] = {**export.model_dump(mode="json"), "primary_reads": reads, "replicas_left": left}
     scene.say(*describe(export), f"Table scans on the primary meanwhile: {reads}. Standbys left: {left}.")
     if reads or left:
         raise DemoFailed("The export read the primary, or left its standby behind.")

@@ -55,9 +55,7 @@ def _after(scene: Scene) -> None:
     (quality,) = filter(None, map(QualityReport.found_in, details))
     filled = {name: rows for name, rows in quality.tables.items() if rows}
     scene.results["omop"] = {"arrows": arrows, "tables": filled, "findings": quality.findings}
-    rows = [
-        [f"{a.source} -> {a.target}", a.read, a.filtered, a.rejected, a.written, a.unmapped] for a in arrows
-    ]
+    rows = [[f"{a.source} -> {a.target}", a.read, a.filtered, a.rejected, a.written, a.unmapped] for a in arrows]
     scene.say(
         "",
         *table(["OMOP arrow", "read", "filtered", "rejected", "written", "unmapped"], rows),

@@ -76,13 +76,7 @@ def draw(nodes: Sequence[Node]) -> Drawing:
         bands.append((band, top, y - _PADDING - top))
         top = y - _PADDING
     edges = [
-        Edge(
-            a,
-            b,
-            _curve(places[a], places[b]),
-            (a, b) not in essential.edges,
-            places[b][1] - places[a][1] > 2 * _ROW,
-        )
+        Edge(a, b, _curve(places[a], places[b]), (a, b) not in essential.edges, places[b][1] - places[a][1] > 2 * _ROW)
         for a, b in whole.edges
     ]
     return Drawing([(node, *places[node.id]) for node in nodes], edges, bands, top)

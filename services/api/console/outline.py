@@ -84,9 +84,7 @@ def stages(tasks: Iterable[TaskRecord]) -> list[StageOutline]:
     outlines = []
     for name, members in groupby(tasks, key=lambda task: task.stage):
         counts = Counter(task.state for task in members)
-        outlines.append(
-            StageOutline(name, {each: counts[each] for each in reversed(_WORST_FIRST) if counts[each]})
-        )
+        outlines.append(StageOutline(name, {each: counts[each] for each in reversed(_WORST_FIRST) if counts[each]}))
     return outlines
 
 
@@ -105,11 +103,7 @@ def troubles(run: RunReport) -> list[Trouble]:
 
 
 def matching(tasks: Sequence[TaskRecord], wanted: TaskSearch) -> list[TaskRecord]:
-    near = (
-        graph.neighbourhood({each.id: each.depends_on for each in tasks}, wanted.around)
-        if wanted.around
-        else None
-    )
+    near = graph.neighbourhood({each.id: each.depends_on for each in tasks}, wanted.around) if wanted.around else None
     return [
         task
         for task in tasks
@@ -146,9 +140,7 @@ def stage_nodes(run: int, tasks: Sequence[TaskRecord]) -> list[graph.Node]:
     nodes = []
     for (stage, state), members in groups.items():
         needs = {need for task in members for need in task.depends_on if not need.startswith(f"{stage}/")}
-        label = (
-            members[0].id.partition("/")[2] if len(members) == 1 else wording.counted(len(members), "task")
-        )
+        label = members[0].id.partition("/")[2] if len(members) == 1 else wording.counted(len(members), "task")
         narrowed = {"around": members[0].id} if len(members) == 1 else {"stage": stage, "state": state}
         needed = sorted({group_of[need] for need in needs if need in group_of})
         href = links.run(run, view="graph", **narrowed)

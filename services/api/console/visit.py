@@ -76,9 +76,7 @@ class Browser:
 
     def go(self, address: str, notice: str = "") -> Response:
         """After a form that did its work."""
-        response = (
-            Response(None, 204, {"Location": address}) if self.in_place else RedirectResponse(address, 303)
-        )
+        response = Response(None, 204, {"Location": address}) if self.in_place else RedirectResponse(address, 303)
         if notice:
             self.set_cookie(response, _NOTICE_COOKIE, quote(notice), max_age=60)
         return response
@@ -112,9 +110,7 @@ async def _browser(request: Request) -> Browser:
     form = await request.form()
     request.state.typed = form.get("text")
     if not browser.secret:
-        raise Forbidden(
-            "The browser sent no cookie. Reload the page. Away from this machine, the console needs HTTPS."
-        )
+        raise Forbidden("The browser sent no cookie. Reload the page. Away from this machine, the console needs HTTPS.")
     if not hmac.compare_digest(str(form.get("csrf")).encode(), _csrf_token(browser.secret).encode()):
         raise Forbidden("This page is from an earlier sign-in. Copy what you typed, and reload it.")
     return browser
@@ -136,7 +132,5 @@ async def error_page(request: Request, error: ProblemDocument) -> Response:
     browser = Browser(request)
     if error.status == 401 and request.method == "GET" and not request.url.path.startswith("/sign-in"):
         wanted = quote(request.url.path) + (f"?{request.url.query}" if request.url.query else "")
-        return RedirectResponse(
-            "/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted != "/" else ""), 303
-        )
+        return RedirectResponse("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted != "/" else ""), 303)
     return await browser.page("error", error.status, error=error, typed=getattr(request.state, "typed", None))

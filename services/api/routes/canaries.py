@@ -53,9 +53,7 @@ async def freeze_subsample(caller: Editor, name: str, subsample: SubsampleName) 
 
 
 @router.post("/subsamples/{subsample}/regenerate", status_code=201)
-async def regenerate_subsample(
-    caller: Admin, name: str, subsample: SubsampleName, why: Reasoned
-) -> Generation:
+async def regenerate_subsample(caller: Admin, name: str, subsample: SubsampleName, why: Reasoned) -> Generation:
     """Chooses the people afresh, and keeps the earlier generation."""
     return await subsamples.regenerate(caller, name, subsample, why.reason)
 
@@ -67,9 +65,7 @@ async def export_subsample(caller: Viewer, name: str, subsample: SubsampleName) 
 
 
 @router.put("/subsamples/{subsample}/members")
-async def import_subsample(
-    caller: Editor, name: str, subsample: SubsampleName, given: Importing
-) -> Generation:
+async def import_subsample(caller: Editor, name: str, subsample: SubsampleName, given: Importing) -> Generation:
     return await subsamples.import_list(caller, name, subsample, given.members, given.reason)
 
 
@@ -82,9 +78,7 @@ async def clean_build_tables(
 
 
 @router.get("/findings")
-async def list_findings(
-    caller: Viewer, name: str, wanted: Annotated[FindingFilter, Query()]
-) -> Page[Finding]:
+async def list_findings(caller: Viewer, name: str, wanted: Annotated[FindingFilter, Query()]) -> Page[Finding]:
     return await canaries.list_findings(
         caller, name, wanted, subsample=wanted.subsample, only_open=wanted.only_open, run=wanted.run
     )
@@ -108,7 +102,5 @@ async def show_finding_rows(caller: Viewer, name: str, id: Id) -> Rows:
 
 
 @router.get("/comparisons")
-async def list_comparisons(
-    caller: Viewer, name: str, wanted: Annotated[SubsampleFilter, Query()]
-) -> Page[Comparison]:
+async def list_comparisons(caller: Viewer, name: str, wanted: Annotated[SubsampleFilter, Query()]) -> Page[Comparison]:
     return await canaries.history(caller, name, wanted, wanted.subsample)

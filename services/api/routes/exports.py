@@ -38,24 +38,18 @@ async def read_study(caller: Viewer, name: str, study: str) -> StudyRecord:
 @router.put(_STUDY)
 async def save_study(caller: Editor, name: str, study: str, record: Study, if_match: IfMatch = None) -> Saved:
     """Creates or replaces the study's file. An identified study needs an admin."""
-    return await studies.save_study(
-        caller, name, study, record, int(if_match.strip('"')) if if_match else None
-    )
+    return await studies.save_study(caller, name, study, record, int(if_match.strip('"')) if if_match else None)
 
 
 @router.post(_STUDY + "/exports", status_code=202)
-async def start_export(
-    caller: Operator, name: str, study: str, idempotency_key: IdempotencyKey = None
-) -> Export:
+async def start_export(caller: Operator, name: str, study: str, idempotency_key: IdempotencyKey = None) -> Export:
     """Its id is also a run's, so /runs/{id}/events follows it and /runs/{id}/cancel cancels it."""
     return await exports.start_export(caller, name, study, idempotency_key)
 
 
 @router.get("/exports")
 async def list_exports(caller: Viewer, wanted: Annotated[ExportFilter, Query()]) -> Page[ExportSummary]:
-    return await exports.list_exports(
-        caller, wanted, wanted.pipeline, wanted.study, in_flight=wanted.in_flight
-    )
+    return await exports.list_exports(caller, wanted, wanted.pipeline, wanted.study, in_flight=wanted.in_flight)
 
 
 @router.get("/exports/{id}")

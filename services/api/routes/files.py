@@ -17,8 +17,7 @@ router = APIRouter()
 _FILE = "/pipelines/{name}/files/{path:path}"
 _BINARY = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 IfMatch = Annotated[
-    str | None,
-    Header(pattern=r'^"?[0-9]{1,9}"?$', description="The version that you started from; 0 for a new file."),
+    str | None, Header(pattern=r'^"?[0-9]{1,9}"?$', description="The version that you started from; 0 for a new file.")
 ]
 
 
@@ -31,9 +30,7 @@ class Checked(Frozen):
 async def check_files(caller: Editor, bundle: Bundle) -> Checked:
     """Checks the files as a save would, and saves nothing."""
     pipeline = await saving.check(caller, bundle.files)
-    return Checked(
-        pipeline=pipeline.name, tasks=sum(not task.housekeeping for task in pipeline.tasks.values())
-    )
+    return Checked(pipeline=pipeline.name, tasks=sum(not task.housekeeping for task in pipeline.tasks.values()))
 
 
 @router.put("/pipelines/{name}/bundle")
@@ -80,9 +77,7 @@ async def download_file(caller: Viewer, name: str, path: str) -> Response:
 
 
 @router.put(_FILE, openapi_extra={"requestBody": _BINARY})
-async def upload_file(
-    caller: Editor, name: str, path: str, request: Request, if_match: IfMatch = None
-) -> Saved:
+async def upload_file(caller: Editor, name: str, path: str, request: Request, if_match: IfMatch = None) -> Saved:
     return await saving.edit(caller, name, {path: await request.body()}, _seen(path, if_match))
 
 

@@ -12,8 +12,6 @@ router = APIRouter()
 
 
 @router.get("/pipelines/{name}/lineage")
-async def show_lineage(
-    caller: Viewer, name: str, of: Annotated[str | None, Query(max_length=300)] = None
-) -> Lineage:
+async def show_lineage(caller: Viewer, name: str, of: Annotated[str | None, Query(max_length=300)] = None) -> Lineage:
     """What a table, a column or a task reads, and what reads it."""
     return await lineage.trace(caller, name, of)

@@ -82,8 +82,7 @@ async def set_expected_tables(caller: Editor, name: str, step: str, expected: Ex
 
 
 @router.put(
-    _STEP + "/{kind}/{filename}",
-    openapi_extra={"requestBody": {"content": {"application/octet-stream": _FILE}}},
+    _STEP + "/{kind}/{filename}", openapi_extra={"requestBody": {"content": {"application/octet-stream": _FILE}}}
 )
 async def upload_to_step(
     caller: Editor, name: str, step: str, kind: FileKind, filename: str, request: Request
@@ -92,20 +91,12 @@ async def upload_to_step(
     return await omop.upload(caller, name, step, kind, filename, await request.body())
 
 
-@router.get(
-    _OMOP + "/unmapped.csv", response_class=Response, responses={200: {"content": {"text/csv": _FILE}}}
-)
+@router.get(_OMOP + "/unmapped.csv", response_class=Response, responses={200: {"content": {"text/csv": _FILE}}})
 async def download_unmapped(
-    caller: Viewer,
-    name: str,
-    step: str | None = None,
-    run: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+    caller: Viewer, name: str, step: str | None = None, run: Annotated[int | None, Query(ge=1, lt=2**31)] = None
 ) -> Response:
     """For Usagi to import. Needs phi."""
-    headers = {
-        "Content-Disposition": 'attachment; filename="unmapped_codes.csv"',
-        "X-Content-Type-Options": "nosniff",
-    }
+    headers = {"Content-Disposition": 'attachment; filename="unmapped_codes.csv"', "X-Content-Type-Options": "nosniff"}
     codes = await omop_results.unmapped_codes(caller, name, step, run)
     return Response(as_usagi_csv(codes), media_type="text/csv", headers=headers)
 

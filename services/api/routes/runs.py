@@ -46,17 +46,13 @@ class Resumption(Frozen):
 async def start_run(
     caller: Operator, name: str, options: RunOptions | None = None, idempotency_key: IdempotencyKey = None
 ) -> RunReport:
-    return await get_report(
-        caller.store, (await runs.start(caller, name, options or RunOptions(), idempotency_key)).id
-    )
+    return await get_report(caller.store, (await runs.start(caller, name, options or RunOptions(), idempotency_key)).id)
 
 
 @router.post("/pipelines/{name}/trials", status_code=202)
 async def try_files(caller: Editor, name: str, trial: Trial) -> RunReport:
     """Runs these files for a target other than prod, without making them what runs tonight."""
-    return await get_report(
-        caller.store, (await runs.try_files(caller, name, trial.options, trial.bundle.files)).id
-    )
+    return await get_report(caller.store, (await runs.try_files(caller, name, trial.options, trial.bundle.files)).id)
 
 
 @router.post("/pipelines/{name}/plan")
@@ -99,9 +95,7 @@ async def show_evidence(caller: Viewer, id: Id, task: str) -> dict[str, JsonValu
 
 
 @router.get(
-    "/runs/{id}/events",
-    response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {}}}},
+    "/runs/{id}/events", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}}
 )
 async def follow_run(
     caller: Viewer, id: Id, request: Request, last_event_id: Annotated[int, Header(ge=0, lt=2**63)] = 0

@@ -87,9 +87,7 @@ class CloudSql:
 
     async def _find(self, admin: _Admin, name: str) -> Any:
         try:
-            return await admin.instances.get(
-                {"project": self._settings.project, "instance": name}, timeout=_SECONDS
-            )
+            return await admin.instances.get({"project": self._settings.project, "instance": name}, timeout=_SECONDS)
         except exceptions.NotFound:
             return None
 

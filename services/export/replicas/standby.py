@@ -60,9 +60,7 @@ class Standby(PostgresServer):
             said = " ".join(self.copier.log.read_text(errors="replace").split())[-600:]
             if not said or any(words in said for words in _PASSING):
                 raise Transient(f"The copy of the primary was cut short. {said}")
-            raise Refused(
-                f"{said} A local replica needs a role with REPLICATION, which pg_hba.conf lets replicate."
-            )
+            raise Refused(f"{said} A local replica needs a role with REPLICATION, which pg_hba.conf lets replicate.")
         # The primary's own settings name its archive, its certificates and its libraries.
         written = (self.data / "postgresql.auto.conf").read_text().splitlines()
         upstream = [line for line in written if line.startswith("primary_conninfo")][-1]

@@ -46,9 +46,7 @@ class Inquiry:
         self._worlds, self._comparer, self._thorough = worlds, worlds.comparer, thorough
         self._old, self._new = old, new = worlds.old, worlds.new
         self._tables = worlds.tables
-        never_built = [
-            id for id in (*old.snapshot.failed, *old.snapshot.skipped) if not self._worlds.logic_mark(id)
-        ]
+        never_built = [id for id in (*old.snapshot.failed, *old.snapshot.skipped) if not self._worlds.logic_mark(id)]
         self._unwatched = {*unwatched, *never_built}
         left_out = {*self._unwatched, *new.snapshot.failed, *new.snapshot.skipped}
         about_patients = {*old.patient_tables(), *new.patient_tables()}
@@ -79,9 +77,7 @@ class Inquiry:
         return not await self._comparer.same(self._old.table(name), self._new.table(name), self._lens(name))
 
     async def _examine(self, id: str) -> None:
-        names = [
-            name for name, table in self._tables.items() if table.task == id and await self._differs(name)
-        ]
+        names = [name for name, table in self._tables.items() if table.task == id and await self._differs(name)]
         if not names:
             return
         task = self._worlds.task(id)
@@ -170,19 +166,11 @@ class Inquiry:
         return await self._worlds.replay(id, factors, made, instead=instead)
 
     async def _open(
-        self,
-        name: str,
-        cause: Cause,
-        changes: set[Change],
-        before: Table | None,
-        after: Table | None,
-        lens: Lens,
+        self, name: str, cause: Cause, changes: set[Change], before: Table | None, after: Table | None, lens: Lens
     ) -> Charge:
         effect = " ".join([await self._comparer.digest(table, lens) for table in (before, after)])
         difference = await self._comparer.difference(before, after, lens)
-        charge = self._charges[Earlier(name, cause)] = Charge(
-            name, cause, frozenset(changes), difference, effect
-        )
+        charge = self._charges[Earlier(name, cause)] = Charge(name, cause, frozenset(changes), difference, effect)
         return charge
 
     async def _charge_failure(self, id: str) -> None:
@@ -193,9 +181,7 @@ class Inquiry:
         change = Change(cause, id, f"fails {mark}")
         charge = await self._open(name, cause, {change}, self._old.table(name), None, Lens())
         charge.failure, stopped = self._new.snapshot.failed[id], downstream(pipeline, [id]) - {id}
-        charge.follows = [
-            name for name, table in self._tables.items() if table.task in stopped and table.is_public
-        ]
+        charge.follows = [name for name, table in self._tables.items() if table.task in stopped and table.is_public]
 
     async def _charge_identity(self, subsample: Subsample) -> None:
         """People changed keys, and no table shows it yet. Every later comparison depends on who they are."""

@@ -17,9 +17,7 @@ NO_ROWS = "0"
 """The digest of an empty table, and of one that does not exist."""
 
 # The sum of the rows' hashes, which does not depend on their order.
-_DIGEST = (
-    "select coalesce(sum(('x' || left(md5(row::text), 16))::bit(64)::bigint), 0)::text from ({rows}) rows"
-)
+_DIGEST = "select coalesce(sum(('x' || left(md5(row::text), 16))::bit(64)::bigint), 0)::text from ({rows}) rows"
 _WITHOUT_SCRATCH_IDS = f"""(
     select jsonb_object_agg(key, case
         when key !~ '(^|_)id$' or jsonb_typeof(value) <> 'number' then value

@@ -24,9 +24,7 @@ async def _file_factors(worlds: Worlds, id: str, origins: Mapping[str, Origins])
     if mark and worlds.task(id).housekeeping:
         # It has no file. It changes because a task whose pieces it assembles has come or gone.
         before, after = (set(each.needs(id) if id in each.tasks else ()) for each in (old, new))
-        theirs = (
-            origins.get(name, ()) for name, table in worlds.tables.items() if table.task in before ^ after
-        )
+        theirs = (origins.get(name, ()) for name, table in worlds.tables.items() if table.task in before ^ after)
         return {Factor("logic", frozenset(origin for each in theirs for origin in each))}
     if worlds.is_on_one_side(id):
         return {Factor("logic", frozenset({Change(Cause.LOGIC, id, mark)}))}
@@ -59,18 +57,14 @@ async def _input_factors(worlds: Worlds, id: str, origins: Mapping[str, Origins]
                 by_origins[frozenset({_change_in(worlds, after)})].add(name)
     return {Factor("inputs", each, frozenset(names)) for each, names in by_origins.items()} | {
         Factor(
-            "identity",
-            frozenset({Change(Cause.IDENTITY, source, worlds.reshuffles[source].mark)}),
-            frozenset(names),
+            "identity", frozenset({Change(Cause.IDENTITY, source, worlds.reshuffles[source].mark)}), frozenset(names)
         )
         for source, names in by_identity.items()
     }
 
 
 def _inputs(worlds: Worlds, id: str) -> set[str]:
-    return {
-        name for side in (worlds.old, worlds.new) for name in tables_read(side.pipeline, id, worlds.tables)
-    }
+    return {name for side in (worlds.old, worlds.new) for name in tables_read(side.pipeline, id, worlds.tables)}
 
 
 def _change_in(worlds: Worlds, table: Table) -> Change:

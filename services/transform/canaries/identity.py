@@ -55,13 +55,9 @@ def reshuffle(before: Iterable[Link], after: Iterable[Link]) -> Reshuffle:
         else:
             kinds[person] = "reassigned"
     affected = frozenset(link.patient_key for link in links if link.person_id in kinds)
-    moves = (
-        f"{person} {sorted(old.get(person, ()))} {sorted(new.get(person, ()))}" for person in sorted(kinds)
-    )
+    moves = (f"{person} {sorted(old.get(person, ()))} {sorted(new.get(person, ()))}" for person in sorted(kinds))
     takers = {other for key in affected for other in holders[key]}
-    return Reshuffle(
-        dict(sorted(Counter(kinds.values()).items())), affected, digest_of(*moves, *sorted(takers))
-    )
+    return Reshuffle(dict(sorted(Counter(kinds.values()).items())), affected, digest_of(*moves, *sorted(takers)))
 
 
 def describe(source: str, change: Reshuffle) -> str:

@@ -42,9 +42,7 @@ class Ledger:
     generation: Generation
     run: Run
 
-    async def record(
-        self, entries: Sequence[Entry], baseline: Snapshot, tables: int
-    ) -> tuple[list[Finding], bool]:
+    async def record(self, entries: Sequence[Entry], baseline: Snapshot, tables: int) -> tuple[list[Finding], bool]:
         """Gives each entry's finding, new or not, and whether the run is held."""
         run, which = self.run, (self.subsample.name, self.generation.generation)
         ids, holding = [], []
@@ -63,9 +61,7 @@ class Ledger:
                 *(run.build, *which, run.id, run.request.target),
                 *(baseline.run, baseline.as_of, tables, ids, holding),
             )
-        findings = sorted(
-            await read_findings(self.warehouse, ids=ids), key=lambda finding: ids.index(finding.id)
-        )
+        findings = sorted(await read_findings(self.warehouse, ids=ids), key=lambda finding: ids.index(finding.id))
         await self._announce([finding for finding in findings if finding.run == run.id], bool(holding))
         return findings, bool(holding)
 

@@ -19,9 +19,7 @@ class Proof(Generic[F]):
     """The rows change though nothing known does."""
 
 
-async def prove(
-    changes: frozenset[F], suspects: frozenset[F], before: str, after: str, replay: Replay[F]
-) -> Proof[F]:
+async def prove(changes: frozenset[F], suspects: frozenset[F], before: str, after: str, replay: Replay[F]) -> Proof[F]:
     """`suspects` are blamed where the table is so erratic that nothing can be shown."""
     if not changes:
         return Proof(changes, unexplained=True)

@@ -42,19 +42,13 @@ class Rebuilder:
         references = {name: table for name, table in sources.items() if not is_clinical(pipeline, name)}
         tables = references | {table.name: table for table in outcome.tables}
         # The vocabulary is too large to compare, and is only loaded again when it has changed.
-        small = {
-            name: await self._kept_once(each) for name, each in tables.items() if each.task != VOCABULARY
-        }
+        small = {name: await self._kept_once(each) for name, each in tables.items() if each.task != VOCABULARY}
         return tables | small, outcome.warnings
 
     async def _kept_once(self, table: Table) -> Table:
         """Points at the baseline's table where that has the same rows and columns."""
         earlier = self.cutter.baseline.tables.get(table.name) if self.cutter.baseline else None
-        if (
-            earlier is None
-            or earlier.relation == table.relation
-            or not await self.comparer.same(earlier, table)
-        ):
+        if earlier is None or earlier.relation == table.relation or not await self.comparer.same(earlier, table):
             return table
         is_alike = await self.comparer.shape(earlier) == await self.comparer.shape(table)
         return table.model_copy(update={"build": earlier.build}) if is_alike else table

@@ -18,10 +18,7 @@ from shared.sql.quoting import split_name
 
 _MAPPINGS = re.compile(r"omop/(concepts\.csv$|[^/]+/(usagi|csvmaps)/)")
 _CDM_KEYS = {
-    f"cdm.{name}": table.key
-    for each in VERSIONS
-    for name, table in clinical_tables(each).items()
-    if table.key
+    f"cdm.{name}": table.key for each in VERSIONS for name, table in clinical_tables(each).items() if table.key
 }
 _ERAS = {
     "cdm.condition_era": "cdm.condition_occurrence",
@@ -42,9 +39,7 @@ class Side:
     def patient_tables(self) -> list[str]:
         """What was built from patients' rows, and someone can read."""
         pipeline = self.pipeline
-        clinical = {
-            name: table for name, table in self.snapshot.tables.items() if is_clinical(pipeline, name)
-        }
+        clinical = {name: table for name, table in self.snapshot.tables.items() if is_clinical(pipeline, name)}
         readers = [id for id in pipeline.tasks if tables_read(pipeline, id, clinical)]
         tasks = downstream(pipeline, readers)
         return [
@@ -83,15 +78,11 @@ def is_mapping(path: str) -> bool:
 def lens_for(name: str, old: Side, new: Side) -> Lens:
     side = new if new.table(name) else old
     table = side.snapshot.tables[name]
-    ignored = frozenset(
-        column for each in (old.table(name), new.table(name)) if each for column in unstable_ids(each)
-    )
+    ignored = frozenset(column for each in (old.table(name), new.table(name)) if each for column in unstable_ids(each))
     task = side.pipeline.tasks.get(table.task)
     key: tuple[str, ...] = ()
     if task and isinstance(task.settings, Model) and name == task.produces[0]:
         key = task.settings.key
     elif name in _CDM_KEYS:
         key = (_CDM_KEYS[name],)
-    return Lens(
-        key if ignored.isdisjoint(key) else (), ignored, has_scratch_ids=table.task.startswith("omop/")
-    )
+    return Lens(key if ignored.isdisjoint(key) else (), ignored, has_scratch_ids=table.task.startswith("omop/"))

@@ -66,9 +66,7 @@ class _Watch:
         inputs, warnings = await rebuilder.inputs(ledger.pipeline, self._whole())
         unbuilt, by_day = self._unbuilt(), not run.request.publishes
         carried = unbuilt | {id for id, task in ledger.pipeline.tasks.items() if not task.settings.enabled}
-        new = await rebuilder.build(
-            ledger.pipeline, run.revision, inputs, old, carried=carried, lazily=by_day
-        )
+        new = await rebuilder.build(ledger.pipeline, run.revision, inputs, old, carried=carried, lazily=by_day)
 
         worlds = Worlds(rebuilder.workshop, self.comparer, old, new)
         inquiry = Inquiry(worlds, carried, thorough=not by_day)
@@ -104,18 +102,14 @@ class _Watch:
         ledger = self.ledger
         earlier = await read_snapshots(ledger.warehouse, ledger.generation)
         cutter = Cutter(ledger.subsample, ledger.generation, dates, baseline, earlier)
-        return Rebuilder(
-            Workshop(ledger.warehouse, ledger.run, Target.SUBSAMPLE, as_of), self.comparer, cutter
-        )
+        return Rebuilder(Workshop(ledger.warehouse, ledger.run, Target.SUBSAMPLE, as_of), self.comparer, cutter)
 
     def _whole(self) -> Tables:
         """What the run is about to publish. By day: what is published, with the run's lookups and edited plans."""
         pipeline, ended = self.ledger.pipeline, self.ended
         if self.ledger.run.request.publishes:
             return compose_release(pipeline, ended, self.published, retire=True)
-        copied = {
-            table.task for table in self.published.values() if self._is_current(table.task, table.fingerprint)
-        }
+        copied = {table.task for table in self.published.values() if self._is_current(table.task, table.fingerprint)}
         return {**self.published} | {
             table.name: table
             for outcome in ended.values()
@@ -129,9 +123,7 @@ class _Watch:
     def _unbuilt(self) -> set[str]:
         """The tasks whose files, as they are now, will not be what is published: they failed, or were left out."""
         pipeline = self.ledger.pipeline
-        current = {
-            table.task for table in self.published.values() if self._is_current(table.task, table.fingerprint)
-        }
+        current = {table.task for table in self.published.values() if self._is_current(table.task, table.fingerprint)}
         return {
             id
             for id in buildable(pipeline)
@@ -153,9 +145,7 @@ class _Watch:
                 _, applied = await deployment.pipelines.current(ledger.pipeline.name)
                 subsample = applied.subsamples.get(ledger.subsample.name, ledger.subsample)
                 ledger, as_of = replace(ledger, pipeline=applied, subsample=subsample), publisher.as_of
-            rebuilder = await replace(self, ledger=ledger)._rebuilder(
-                as_of, ledger.subsample.settings.dates, None
-            )
+            rebuilder = await replace(self, ledger=ledger)._rebuilder(as_of, ledger.subsample.settings.dates, None)
             earlier = await deployment.pipelines.at(publisher.revision)
             inputs, _ = await rebuilder.inputs(ledger.pipeline, self.published)
         except (Refused, TaskFailed):

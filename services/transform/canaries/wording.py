@@ -48,9 +48,7 @@ async def word(worlds: Worlds, charge: Charge) -> Variance:
             subjects = [*paths, *tables]
             explanation = f"The vocabulary changed: {', '.join(subjects)}."
     if charge.failure:
-        explanation = (
-            f"It can no longer be built for the subsample, so it cannot be watched: {charge.failure}"
-        )
+        explanation = f"It can no longer be built for the subsample, so it cannot be watched: {charge.failure}"
     return Variance(
         table=charge.table,
         cause=charge.cause,
@@ -77,9 +75,7 @@ def changed_files(old: Pipeline, new: Pipeline, ids: Iterable[str]) -> list[str]
 def file_change(old: Pipeline, new: Pipeline, path: str, context: int = 3) -> FileChange:
     if not path.lower().endswith(_TEXT):
         return FileChange(path=path, diff="")
-    before, after = (
-        each.files.get(path, b"").decode("utf-8-sig", "replace").splitlines() for each in (old, new)
-    )
+    before, after = (each.files.get(path, b"").decode("utf-8-sig", "replace").splitlines() for each in (old, new))
     lines = list(difflib.unified_diff(before, after, f"baseline/{path}", path, n=context, lineterm=""))
     more = [f"... and {len(lines) - _MOST_LINES:,} more lines"] if len(lines) > _MOST_LINES else []
     return FileChange(path=path, diff="\n".join([*lines[:_MOST_LINES], *more]))
@@ -120,8 +116,7 @@ async def _changed_concepts(worlds: Worlds, tasks: list[str], charge: Charge) ->
             if columns := [ident(name) for name in await worlds.comparer.columns(after) if _is_concept(name)]:
                 ids = f"array[{', '.join(columns)}]::bigint[]"
                 was, now = (
-                    f"select * from {each.relation} where ({ids} && $1) is not false"
-                    for each in (before, after)
+                    f"select * from {each.relation} where ({ids} && $1) is not false" for each in (before, after)
                 )
                 if found := await worlds.comparer.fetch(
                     f"select distinct id from (({was} except {now}) union all ({now} except {was})) moved,"

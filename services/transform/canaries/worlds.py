@@ -117,9 +117,7 @@ class Worlds:
             for side, test in ((theirs, "is true"), (others, "is not true")):
                 relations = {each: own.relation for each, own in side.snapshot.tables.items()}
                 condition = belongs(self.new.pipeline, name, keys, relations)
-                halves.append(
-                    f"select {idents(list(columns))} from {relations[name]} where ({condition}) {test}"
-                )
+                halves.append(f"select {idents(list(columns))} from {relations[name]} where ({condition}) {test}")
             rows = await build.execute(
                 f"create table {build.draft(name)} as"
                 f" select * from ({' union all '.join(halves)}) blend order by (blend.*)::text"
@@ -134,11 +132,7 @@ class Worlds:
             return own.pipeline
         if (logic, mappings) not in self._pipelines:
             files = own.pipeline.files
-            swapped = {
-                path: each
-                for path, each in other.pipeline.files.items()
-                if is_mapping(path) and path in files
-            }
+            swapped = {path: each for path, each in other.pipeline.files.items() if is_mapping(path) and path in files}
             mixed = own.pipeline
             if any(files[path] != content for path, content in swapped.items()):
                 with suppress(Refused):  # then the two cannot be parted, and count as logic
@@ -147,12 +141,7 @@ class Worlds:
         return self._pipelines[logic, mappings]
 
     async def replay(
-        self,
-        task: str,
-        every: frozenset[Factor],
-        made: frozenset[Factor],
-        again: int = 0,
-        instead: Tables = {},
+        self, task: str, every: frozenset[Factor], made: frozenset[Factor], again: int = 0, instead: Tables = {}
     ) -> Tables | None:
         """The task's tables with only the factors in `made` changed, or None if it then fails.
 
@@ -161,9 +150,7 @@ class Worlds:
         key = (task, made, again, frozenset(table.relation for table in instead.values()))
         if key not in self._replays:
             kinds, is_whole = {factor.kind for factor in made}, made == every
-            pipeline = await self.pipeline(
-                logic=is_whole or "logic" in kinds, mappings=is_whole or "mappings" in kinds
-            )
+            pipeline = await self.pipeline(logic=is_whole or "logic" in kinds, mappings=is_whole or "mappings" in kinds)
             tables = {**(self.new.snapshot.tables if is_whole else self._inputs(made)), **instead}
             self._replays[key] = None
             if task in pipeline.tasks:

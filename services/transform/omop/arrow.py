@@ -39,9 +39,7 @@ class _Run:
             added = await self._settle_several_targets(statement, bool(stored))
         reasons, tables, unmapped = Counter[str](), Counter[str](), 0
         is_unmapped = " or ".join(f"_unmapped{number}" for number in range(len(statement.codes))) or "false"
-        totals = (
-            f"select _fault, _table, {is_unmapped}, sum(_rows)::bigint from {self._tally} group by 1, 2, 3"
-        )
+        totals = f"select _fault, _table, {is_unmapped}, sum(_rows)::bigint from {self._tally} group by 1, 2, 3"
         for fault, table, has_unmapped, rows in await build.fetch(totals):
             (reasons if fault else tables)[fault or table] += rows
             unmapped += rows if has_unmapped and not fault else 0
@@ -69,9 +67,7 @@ class _Run:
         stored = {}
         for name, rule in self._arrow.fields.items():
             for call in rule.expression.calls(Function.STORE_INDEX_MAP):
-                sequence = next(
-                    (each.name().lower() for each in rule.expression.calls(Function.STORE_SEQUENCE)), None
-                )
+                sequence = next((each.name().lower() for each in rule.expression.calls(Function.STORE_SEQUENCE)), None)
                 stored[name] = await self._workspace.ids.open(rule, call.name().lower(), sequence)
         return stored
 
@@ -126,9 +122,7 @@ class _Run:
             doubled = f"select _row from {self._rows} where _several group by _row having count(*) > 1"
             await build.keep_rows("several targets", f"select * from {self._rows} where _row in ({doubled})")
             where = "whose rows have an index map" if has_index_map else "that holds no events"
-            message = (
-                f"a code has several targets, which would repeat a row ({added:,} in all) in a table {where}"
-            )
+            message = f"a code has several targets, which would repeat a row ({added:,} in all) in a table {where}"
             raise TaskFailed(Reason.CONTRACT, arrow.place.problem(message))
         return added
 
@@ -163,15 +157,11 @@ class _Run:
 
     async def _split_stem(self, statement: Statement, tables: Counter[str]) -> None:
         for name, rows in sorted(tables.items()):
-            table, piece = (
-                target_tables(self._workspace.step.omop.version)[name],
-                self._workspace.pieces.scratch(),
-            )
+            table, piece = (target_tables(self._workspace.step.omop.version)[name], self._workspace.pieces.scratch())
             given = self._arrow.fields
             names = {own: neutral for own, neutral in stem_names(table, given).items() if neutral in given}
             columns = ", ".join(
-                f"{ident(neutral)}::{table.fields[own].type} as {ident(own)}"
-                for own, neutral in names.items()
+                f"{ident(neutral)}::{table.fields[own].type} as {ident(own)}" for own, neutral in names.items()
             )
             with blaming(self._arrow.place):
                 await self._build.execute(

@@ -65,8 +65,7 @@ async def _assemble(build: Build, table: CdmTable, omop: OmopSettings) -> None:
     for piece in pieces:
         present = await build.columns(piece.relation)
         columns = [
-            ident(each) if each in present else f"null::{kind} as {ident(each)}"
-            for each, kind in table.types.items()
+            ident(each) if each in present else f"null::{kind} as {ident(each)}" for each, kind in table.types.items()
         ]
         selects.append(f"select {', '.join(columns)} from {piece.relation}")
     if selects:
@@ -90,9 +89,7 @@ def _refuse_if_blocked(build: Build, report: QualityReport) -> None:
 
 
 def _named(findings: list[str]) -> str:
-    return "; ".join(findings[:_NAMED]) + (
-        f"; and {len(findings) - _NAMED} more" if findings[_NAMED:] else ""
-    )
+    return "; ".join(findings[:_NAMED]) + (f"; and {len(findings) - _NAMED} more" if findings[_NAMED:] else "")
 
 
 async def _gather_audit(build: Build) -> None:

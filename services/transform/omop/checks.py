@@ -7,16 +7,7 @@ from shared.omop.spec import EVENTS, CdmTable, Field
 from shared.sql.quoting import ident, literal
 
 _DAYS_AFTER_DEATH, _DAYS_AROUND_VISIT = 60, 7
-_CARE = {
-    *EVENTS,
-    "visit_occurrence",
-    "visit_detail",
-    "note",
-    "condition_era",
-    "drug_era",
-    "dose_era",
-    "episode",
-}
+_CARE = {*EVENTS, "visit_occurrence", "visit_detail", "note", "condition_era", "drug_era", "dose_era", "episode"}
 
 
 @dataclass(frozen=True)
@@ -36,10 +27,7 @@ def row_checks(table: CdmTable) -> Iterator[Check]:
             yield Check("isRequired", field.name, f"{column} is null", blocks=True)
         if refers_to_clinical(field):
             yield Check(
-                "isForeignKey",
-                field.name,
-                f"{column} is not null and {ident(field.name)}.id is null",
-                blocks=True,
+                "isForeignKey", field.name, f"{column} is not null and {ident(field.name)}.id is null", blocks=True
             )
         if field.type == "date" and "person_id" in table.fields:
             yield from _date_checks(table, field.name, column)
@@ -71,9 +59,7 @@ def vocabulary_checks(table: CdmTable) -> Iterator[Check]:
     for field in filter(refers_to_vocabulary, table.fields.values()):
         column, found = ident("t", field.name), ident(field.name)
         if field.refers_to != "concept":
-            yield Check(
-                "isForeignKey", field.name, f"{column} is not null and {found}.{field.refers_to}_id is null"
-            )
+            yield Check("isForeignKey", field.name, f"{column} is not null and {found}.{field.refers_to}_id is null")
             continue
         yield Check("isForeignKey", field.name, f"{column} <> 0 and {found}.concept_id is null")
         if field.domains:
@@ -81,9 +67,7 @@ def vocabulary_checks(table: CdmTable) -> Iterator[Check]:
             yield Check("fkDomain", field.name, f"{column} <> 0 and {found}.domain_id not in ({domains})")
         if field.concept_class:
             yield Check(
-                "fkClass",
-                field.name,
-                f"{column} <> 0 and {found}.concept_class_id <> {literal(field.concept_class)}",
+                "fkClass", field.name, f"{column} <> 0 and {found}.concept_class_id <> {literal(field.concept_class)}"
             )
         if "source_concept" not in field.name:
             unfit = f"({found}.standard_concept is distinct from 'S' or {found}.invalid_reason is not null)"

@@ -39,10 +39,7 @@ def _periods(build: Build, omop: OmopSettings) -> str:
     dates: dict[str, tuple[str, str | None]] = {"visit_occurrence": ("visit_start_date", "visit_end_date")}
     if omop.observation_period != "visits":
         dates |= {name: (event.start, event.end) for name, event in EVENTS.items()}
-        dates |= {
-            "visit_detail": ("visit_detail_start_date", "visit_detail_end_date"),
-            "note": ("note_date", None),
-        }
+        dates |= {"visit_detail": ("visit_detail_start_date", "visit_detail_end_date"), "note": ("note_date", None)}
     tables = clinical_tables(omop.version)
     events = " union all ".join(
         f"select person_id, {start}, {end if end in tables[name].fields else start}"
@@ -60,13 +57,9 @@ def _periods(build: Build, omop: OmopSettings) -> str:
 def with_preceding_ids(table: CdmTable, query: str) -> str:
     """For visit_occurrence and visit_detail. An id that a step gave stays."""
     key, prefix = table.key, table.name.removesuffix("_occurrence")
-    order = ", ".join(
-        f"{prefix}_{each}" for each in ("start_date", "start_datetime", "end_date", "end_datetime")
-    )
+    order = ", ".join(f"{prefix}_{each}" for each in ("start_date", "start_datetime", "end_date", "end_datetime"))
     before = f"lag({key}) over (partition by person_id order by {order}, {key})"
-    columns = [
-        f"coalesce({name}, {before})" if name == f"preceding_{key}" else ident(name) for name in table.fields
-    ]
+    columns = [f"coalesce({name}, {before})" if name == f"preceding_{key}" else ident(name) for name in table.fields]
     return f"select {', '.join(columns)} from ({query}) as visits"
 
 

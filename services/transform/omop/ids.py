@@ -57,9 +57,7 @@ class Ids:
             highest = f"select greatest(nightrounds.last_id($1, $2), max(id), 0) from {copy}"
             start = (await build.fetch(highest, self._secret, sequence))[0][0]
         else:
-            start = max(
-                self.positions.get(each, SCRATCH_IDS_FROM) for each in _scratch_counters(map, sequence)
-            )
+            start = max(self.positions.get(each, SCRATCH_IDS_FROM) for each in _scratch_counters(map, sequence))
         return Stored(rule, map, sequence, copy, start)
 
     async def recall(self, stored: Stored, keys: str) -> None:
@@ -87,9 +85,7 @@ class Ids:
         await build.execute(f"analyze {table}")
         self._pieces.hand_on(table, "ids", rows, {"index_map": stored.map})
         repeated = f"select key from {self.of_this_run(stored.map)} ids group by key having count(*) > 1"
-        await self._require_none(
-            stored, repeated, "repeated keys", "are repeated, and each may have only one row"
-        )
+        await self._require_none(stored, repeated, "repeated keys", "are repeated, and each may have only one row")
         new = f"select * from {table} ids where not exists (select from {stored.remembered} where key = ids.key)"
         if stored.sequence is None:
             shared = f"""
@@ -100,9 +96,7 @@ class Ids:
                     ) every
                 ) counted where is_new and holders > 1
             """
-            await self._require_none(
-                stored, shared, "reused ids", "are given an id that another key has, or had"
-            )
+            await self._require_none(stored, shared, "reused ids", "are given an id that another key has, or had")
         if self._writes:
             await build.execute(
                 f"select nightrounds.remember_ids($1, $2, $3, array_agg(key), array_agg(id))"

@@ -27,9 +27,7 @@ def noted(build: Build, label: str, value: str) -> list[Table]:
 
 def union(build: Build, tables: list[Table], columns: Mapping[str, str]) -> str:
     """A subquery of all their rows, which has the columns even where there is no table."""
-    selects = [
-        f"select {', '.join(map(ident, columns))} from {build.relations[each.name]}" for each in tables
-    ]
+    selects = [f"select {', '.join(map(ident, columns))} from {build.relations[each.name]}" for each in tables]
     nothing = ", ".join(f"null::{kind} as {ident(name)}" for name, kind in columns.items())
     return f"({' union all '.join(selects) or f'select {nothing} where false'})"
 
@@ -46,9 +44,7 @@ def blaming(place: Place) -> Iterator[None]:
     try:
         yield
     except TaskFailed as failed:
-        raise TaskFailed(
-            failed.reason, place.problem(failed.problem.message), private=failed.private
-        ) from None
+        raise TaskFailed(failed.reason, place.problem(failed.problem.message), private=failed.private) from None
 
 
 class Pieces:

@@ -58,31 +58,20 @@ class _Inspector:
             faults.append(("cdmField", name, name not in found))
             faults.append(("cdmDatatype", name, found.get(name) != _CATALOGUE_TYPES.get(kind, kind)))
         return [
-            CheckResult(
-                check=check, table=table.name, field=name, violations=int(fails), rows=1, blocking=True
-            )
+            CheckResult(check=check, table=table.name, field=name, violations=int(fails), rows=1, blocking=True)
             for check, name, fails in faults
         ]
 
     async def contents(self, table: CdmTable) -> AsyncIterator[CheckResult]:
         relation, rows = self._relation(table.name), self.rows(table.name)
 
-        def result(
-            check: str, field: str | None, violations: int, blocking: bool, out_of: int = rows
-        ) -> CheckResult:
+        def result(check: str, field: str | None, violations: int, blocking: bool, out_of: int = rows) -> CheckResult:
             return CheckResult(
-                check=check,
-                table=table.name,
-                field=field,
-                violations=violations,
-                rows=out_of,
-                blocking=blocking,
+                check=check, table=table.name, field=field, violations=violations, rows=out_of, blocking=blocking
             )
 
         if table.key:
-            yield result(
-                "isPrimaryKey", table.key, await self._repeated_keys(table, table.key) if rows else 0, True
-            )
+            yield result("isPrimaryKey", table.key, await self._repeated_keys(table, table.key) if rows else 0, True)
         for check, violations in await self._scan(table):
             # A subsample's dates can cut a visit from under its events.
             is_excused = check.name == "isForeignKey" and not self._build.job.request.is_full_build
@@ -96,9 +85,7 @@ class _Inspector:
             without = f"select from {self._relation('person')} p where not exists ({theirs})"
             yield result("measurePersonCompleteness", None, await self._count(without), False, persons)
         if table.name == "observation_period":
-            yield result(
-                "measureObservationPeriodOverlap", None, await self._overlaps(relation), True, persons
-            )
+            yield result("measureObservationPeriodOverlap", None, await self._overlaps(relation), True, persons)
 
     async def _repeated_keys(self, table: CdmTable, key: str) -> int:
         relation = self._relation(table.name)
@@ -131,9 +118,7 @@ class _Inspector:
             return [(check, 0) for check in checks]
         coded = list(filter(refers_to_vocabulary, table.fields.values()))
         groups = [ident("t", field.name) for field in coded]
-        counts = [
-            f"count(*) filter (where {check.violation}) as _{number}" for number, check in enumerate(of_rows)
-        ]
+        counts = [f"count(*) filter (where {check.violation}) as _{number}" for number, check in enumerate(of_rows)]
         totals = [f"sum(_{number})" for number in range(len(of_rows))]
         totals += [f"sum(_rows) filter (where {check.violation})" for check in of_concepts]
         vocabulary = [
@@ -160,18 +145,12 @@ class _Inspector:
     def _joins(self, table: CdmTable) -> Iterator[str]:
         for field in filter(refers_to_clinical, table.fields.values()):
             other = self._tables[field.refers_to or ""]
-            dates = (
-                ", visit_start_date as first, visit_end_date as last"
-                if other.name == "visit_occurrence"
-                else ""
-            )
+            dates = ", visit_start_date as first, visit_end_date as last" if other.name == "visit_occurrence" else ""
             rows = f"select {other.key} as id{dates} from {self._relation(other.name)}"
             yield f"left join ({rows}) {ident(field.name)} on {ident(field.name)}.id = {ident('t', field.name)}"
         if "person_id" in table.fields:
             # OFFSET 0 has each date worked out once for a person, and not once for each of their rows.
             births = f"select person_id as id, {_BIRTH} as day from {self._relation('person')} offset 0"
-            deaths = (
-                f"select person_id as id, max(death_date) as day from {self._relation('death')} group by 1"
-            )
+            deaths = f"select person_id as id, max(death_date) as day from {self._relation('death')} group by 1"
             yield f"left join ({births}) birth on birth.id = t.person_id"
             yield f"left join ({deaths}) death on death.id = t.person_id"

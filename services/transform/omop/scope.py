@@ -36,9 +36,7 @@ class Context:
 
 
 class Scope:
-    def __init__(
-        self, workspace: Workspace, source: str | None, columns: dict[str, str], careful: bool
-    ) -> None:
+    def __init__(self, workspace: Workspace, source: str | None, columns: dict[str, str], careful: bool) -> None:
         self._workspace, self._build, self._careful = workspace, workspace.build, careful
         self.alias = ident(split_name(source)[1] if source else "constant")
         self._source = f"{self._build.relations[source] if source else '(select)'} as {self.alias}"
@@ -110,11 +108,7 @@ class Scope:
                 case AsOf():
                     sql += f"('{self._build.job.as_of}'::date)"
                 case Schema(text, function):
-                    sql += (
-                        ""
-                        if any(function in each.defines for each in self._build.job.task.functions)
-                        else text
-                    )
+                    sql += "" if any(function in each.defines for each in self._build.job.task.functions) else text
                 case Call():
                     sql += await self._call(part, context)
         return sql
@@ -133,10 +127,7 @@ class Scope:
     async def _look_up(self, call: Call, context: Context) -> tuple[str, str]:
         """The prefix of its join, and the code that it looks up."""
         if call.function is Function.GET_ID:
-            key, ids = (
-                await self.key(call.values, context),
-                self._workspace.ids.of_this_run(call.name().lower()),
-            )
+            key, ids = (await self.key(call.values, context), self._workspace.ids.of_this_run(call.name().lower()))
             return self.join(ids, [key], {"code": "text", "target": "bigint"}), key
         code = await self.value(call.arguments[1], context, "text")
         kind = "text" if call.function is Function.CSV_MAP else "bigint"
@@ -166,9 +157,7 @@ class Scope:
                     or " Text needs quotes, which YAML would take for its own: \"'text'\"."
                 )
                 message = f'{self._source_name or "a constant row"} has no column "{missing[1]}".{hint}'
-            raise TaskFailed(
-                failed.reason, context.rule.place.problem(message), private=failed.private
-            ) from None
+            raise TaskFailed(failed.reason, context.rule.place.problem(message), private=failed.private) from None
         return str(rows[0][0])
 
     def _columns_in(self, sql: str) -> list[str]:

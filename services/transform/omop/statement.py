@@ -42,9 +42,7 @@ class Statement:
     """For a field that only a sequence numbers, that sequence."""
 
 
-async def compile_arrow(
-    workspace: Workspace, arrow: Arrow, stored: dict[str, Stored], careful: bool
-) -> Statement:
+async def compile_arrow(workspace: Workspace, arrow: Arrow, stored: dict[str, Stored], careful: bool) -> Statement:
     build = workspace.build
     columns = await build.columns(build.relations[arrow.source]) if arrow.source else {}
     return await _Compiler(workspace, arrow, Scope(workspace, arrow.source, columns, careful)).compile(stored)
@@ -82,14 +80,11 @@ class _Compiler:
     async def compile(self, stored: dict[str, Stored]) -> Statement:
         arrow, scope, statement = self._arrow, self._scope, self._statement
         filters = [
-            await scope.value(rule.expression, self._context(rule, "where"), "boolean")
-            for rule in arrow.filters
+            await scope.value(rule.expression, self._context(rule, "where"), "boolean") for rule in arrow.filters
         ]
         if filters:
             # A row on which the filter itself fails is rejected, not dropped.
-            self._conditions.append(
-                " or ".join([" and ".join(filters), *(f"not {each}" for each in scope.failures)])
-            )
+            self._conditions.append(" or ".join([" and ".join(filters), *(f"not {each}" for each in scope.failures)]))
         ids = {}
         for name, rule in arrow.fields.items():
             if name in stored:
@@ -100,9 +95,7 @@ class _Compiler:
                 await self._field(self._table.fields[name], rule)
         table = await self._route()
         for name, sequence in statement.counted.items():
-            ids[name] = (
-                f"{self._workspace.ids.position(sequence)} + row_number() over (order by {self._order()})"
-            )
+            ids[name] = f"{self._workspace.ids.position(sequence)} + row_number() over (order by {self._order()})"
         self._values |= {
             "_row": f"{scope.alias}.ctid" if arrow.source else "null::tid",
             "_several": f"({' or '.join(scope.several) or 'false'}) is true",
@@ -128,9 +121,7 @@ class _Compiler:
         return statement
 
     def _rows_read(self) -> str:
-        return (
-            f"from {self._scope.sql} where {' and '.join(f'({each})' for each in self._conditions) or 'true'}"
-        )
+        return f"from {self._scope.sql} where {' and '.join(f'({each})' for each in self._conditions) or 'true'}"
 
     def _order(self) -> str:
         """By the rows' own values, so that the ids do not depend on the order in which the source gave them."""
@@ -172,10 +163,7 @@ class _Compiler:
     async def _column_of(self, expression: Expression, context: Context, otherwise: str) -> str:
         """A source value usually holds the code already, and a narrower row is quicker to sort and to write."""
         for name, rule in self._arrow.fields.items():
-            if (
-                expression.text in (rule.expression.text, rule.copies)
-                and self._table.fields[name].type == "varchar"
-            ):
+            if expression.text in (rule.expression.text, rule.copies) and self._table.fields[name].type == "varchar":
                 return ident(name)
         return self._pass_on(otherwise, await self._scope.value(expression, context, "text"))
 
@@ -198,14 +186,10 @@ class _Compiler:
     async def _stored_id(self, name: str, stored: Stored) -> str:
         context, number = self._context(stored.rule, name), len(self._statement.keys)
         given, *parts = next(stored.rule.expression.calls()).values
-        key = self._statement.keys[name] = self._pass_on(
-            f"_key{number}", await self._scope.key(parts, context)
-        )
+        key = self._statement.keys[name] = self._pass_on(f"_key{number}", await self._scope.key(parts, context))
         self._faults.append((f"{key} is null", literal(f"the key of {name} is missing")))
         await self._workspace.ids.recall(stored, f"select {self._values[key]} {self._rows_read()}")
-        known = (
-            self._scope.join(stored.remembered, [self._values[key]], {"key": "text", "id": "bigint"}) + "_id"
-        )
+        known = self._scope.join(stored.remembered, [self._values[key]], {"key": "text", "id": "bigint"}) + "_id"
         if stored.sequence is None:
             self._values[id := f"_id{number}"] = (
                 f"coalesce({known}, {await self._scope.value(given, context, 'bigint')})"
@@ -227,23 +211,17 @@ class _Compiler:
         self._pass_on("_description", description)
         if concept is None or arrow.any_domain:
             return f"{literal(arrow.target)}::text"
-        domain = await self._scope.domain(
-            self._values[concept], self._context(arrow.fields[concept], concept)
-        )
+        domain = await self._scope.domain(self._values[concept], self._context(arrow.fields[concept], concept))
         self._values["_domain"] = domain
         if arrow.target == STEM:
             return self._route_stem()
         await self._leave_to_rivals(domain)
-        self._faults.append(
-            (f"not {_fits(arrow.target, '_domain')}", "'its concept is in the domain ' || _domain")
-        )
+        self._faults.append((f"not {_fits(arrow.target, '_domain')}", "'its concept is in the domain ' || _domain"))
         return f"{literal(arrow.target)}::text"
 
     def _route_stem(self) -> str:
         arrow = self._arrow
-        routed = [
-            name for name, event in EVENTS.items() if arrow.domains is None or event.domain in arrow.domains
-        ]
+        routed = [name for name, event in EVENTS.items() if arrow.domains is None or event.domain in arrow.domains]
         cases = [(f"_domain = {literal(EVENTS[name].domain)}", literal(name)) for name in routed]
         if arrow.domains is None:
             cases.append(("_domain is not null", "'observation'"))
@@ -288,6 +266,4 @@ class _Compiler:
 
 def _first(cases: list[tuple[str, str]]) -> str:
     """The text of the first condition that holds."""
-    return (
-        f"case {' '.join(f'when {when} then {text}' for when, text in cases)} end" if cases else "null::text"
-    )
+    return f"case {' '.join(f'when {when} then {text}' for when, text in cases)} end" if cases else "null::text"

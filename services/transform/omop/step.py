@@ -31,9 +31,7 @@ async def build_step(build: Build) -> Outcome:
     rejecting = {arrow: count for arrow, count in counts.items() if count.rejected}
     if rejecting:
         await build.keep_rows("rejects", _some_of_each(workspace.rejects))
-    over = [
-        arrow for arrow, count in rejecting.items() if count.rejected / count.read > step.reject_tolerance
-    ]
+    over = [arrow for arrow, count in rejecting.items() if count.rejected / count.read > step.reject_tolerance]
     if over and job.request.is_full_build:
         message = (
             f"{_rejections(counts[over[0]])}. The step allows {step.reject_tolerance * 100:g}%, "
@@ -50,29 +48,19 @@ async def build_step(build: Build) -> Outcome:
     )
     empty = [each.table for each in report.verdicts if each.verdict == "missing" and not each.excused]
     if empty and job.request.is_full_build:
-        message = (
-            f"It wrote no row to {', '.join(empty)}. If that is right, set `expected_tables` in its step.yml."
-        )
-        return outcome.model_copy(
-            update={"state": TaskState.PARTIAL, "reason": Reason.EMPTY_TABLE, "message": message}
-        )
+        message = f"It wrote no row to {', '.join(empty)}. If that is right, set `expected_tables` in its step.yml."
+        return outcome.model_copy(update={"state": TaskState.PARTIAL, "reason": Reason.EMPTY_TABLE, "message": message})
     return outcome
 
 
 def _require_rules(job: Job, step: Step) -> None:
     if needs := step.plan.mapping.needs_rule:
-        named = ", ".join(map(str, needs[:_NAMED])) + (
-            f" and {len(needs) - _NAMED} more" if needs[_NAMED:] else ""
-        )
+        named = ", ".join(map(str, needs[:_NAMED])) + (f" and {len(needs) - _NAMED} more" if needs[_NAMED:] else "")
         message = f"these need a rule: {named}. `nightrounds omop inspect` on the step's folder says why"
         tables = {each.table for each in needs}
-        verdicts = [
-            Verdict(table=name, verdict="error" if name in tables else "missing") for name in step.expected
-        ]
+        verdicts = [Verdict(table=name, verdict="error" if name in tables else "missing") for name in step.expected]
         raise TaskFailed(
-            Reason.NEEDS_RULE,
-            job.task.problem(message),
-            details=StepReport(verdicts=verdicts, arrows=[]).details,
+            Reason.NEEDS_RULE, job.task.problem(message), details=StepReport(verdicts=verdicts, arrows=[]).details
         )
 
 
@@ -101,8 +89,6 @@ def _report(job: Job, step: Step, counts: dict[Arrow, ArrowCount], failed: Colle
             return Verdict(table=table, verdict="error")
         if written[table]:
             return Verdict(table=table, verdict="loaded", rows=written[table])
-        return Verdict(
-            table=table, verdict="missing", excused=bool(arrows) and all(_is_absent(job, a) for a in arrows)
-        )
+        return Verdict(table=table, verdict="missing", excused=bool(arrows) and all(_is_absent(job, a) for a in arrows))
 
     return StepReport(verdicts=[verdict(table) for table in step.expected], arrows=list(counts.values()))

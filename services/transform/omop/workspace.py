@@ -32,9 +32,7 @@ class Workspace:
         self.dirty: list[str] = []
         """The arrows whose sources held a value that would not cast."""
         earlier = (table for table in build.job.base.values() if table.task == build.job.task.id)
-        self.dirty_before = {
-            label for table in earlier for label in cast(list[str], table.notes.get("dirty", []))
-        }
+        self.dirty_before = {label for table in earlier for label in cast(list[str], table.notes.get("dirty", []))}
         """Such a value is seldom gone by the next night, so these skip the attempt that would fail."""
         self._files: dict[tuple[object, ...], str] = {}
 

@@ -63,9 +63,7 @@ class View:
     """Each grant and comment, with its column if it has one."""
 
     def trimmings(self, columns: Collection[str] | None = None) -> list[str]:
-        return [
-            each for column, each in self.attached if columns is None or column is None or column in columns
-        ]
+        return [each for column, each in self.attached if columns is None or column is None or column in columns]
 
     def recreation(self) -> list[str]:
         return [f"set local role {self.owner}", self.definition.rstrip(";"), *self.trimmings(), "reset role"]
@@ -76,9 +74,7 @@ async def describe_views(connection: "asyncpg.Connection", relations: list[str])
     return [View(**row) for row in await connection.fetch(_DESCRIBE, oids)]
 
 
-async def users_views(
-    connection: "asyncpg.Connection", remade: Mapping[View, Collection[str] | None]
-) -> list[View]:
+async def users_views(connection: "asyncpg.Connection", remade: Mapping[View, Collection[str] | None]) -> list[View]:
     """Every view that stands on `remade`, in an order in which they can be created.
 
     `remade` gives the columns that each will have, or None if it is being retired.
@@ -90,9 +86,7 @@ async def users_views(
         if (ours := by_oid.get(source)) is None:
             continue
         if (columns := remade[ours]) is None:
-            raise _refusal(
-                f"the view {name} reads {ours.relation}, which this release retires. Drop that view first."
-            )
+            raise _refusal(f"the view {name} reads {ours.relation}, which this release retires. Drop that view first.")
         if column and column not in columns:
             raise _refusal(
                 f"the view {name} needs the column {ident(column)} of {ours.relation}, which this release drops. "
@@ -103,14 +97,10 @@ async def users_views(
     for view in views:
         stands = f"{view.relation} stands on a published table whose columns change"
         if not view.is_view or view.has_behaviour:
-            raise _refusal(
-                f"{stands}, and only a plain view can be made again. Drop it, and create it afterwards."
-            )
+            raise _refusal(f"{stands}, and only a plain view can be made again. Drop it, and create it afterwards.")
         if not view.is_ours_to_remake:
             owner = await connection.fetchval("select quote_ident(current_user)")
-            raise _refusal(
-                f"{stands}, so it must be made again. To allow that: grant {view.owner} to {owner}"
-            )
+            raise _refusal(f"{stands}, so it must be made again. To allow that: grant {view.owner} to {owner}")
     return views
 
 

@@ -47,15 +47,11 @@ async def publish(assignment: Assignment) -> Outcome:
     if run.request.kind is Kind.ROLLBACK:
         release = await earlier_release(warehouse, base)
         if release is None:
-            raise TaskFailed(
-                Reason.REFUSED, "No earlier release is kept, so there is nothing to roll back to."
-            )
+            raise TaskFailed(Reason.REFUSED, "No earlier release is kept, so there is nothing to roll back to.")
     else:
         before = await release_tables(warehouse, base)
         tables = compose_release(pipeline, ended, before, retire=not run.request.select)
-        release = await record_release(
-            warehouse, tables, build=run.build, run=run.id, as_of=run.as_of, base=base
-        )
+        release = await record_release(warehouse, tables, build=run.build, run=run.id, as_of=run.as_of, base=base)
     patience = deployment.settings.publish_deadline_seconds
     await make_current(warehouse, release, base, patience, session_name, assignment.confirm)
     await mark_published(warehouse, run.build)

@@ -66,9 +66,7 @@ async def make_current(
                 await asyncio.sleep(random.uniform(0.05, 0.5))
             except (asyncpg.SyntaxOrAccessError, asyncpg.DependentObjectsStillExistError) as error:
                 detail = error.as_dict().get("detail", "")
-                raise TaskFailed(
-                    Reason.REFUSED, f"Cannot publish: {while_preparing(error)} {detail}".strip()
-                ) from None
+                raise TaskFailed(Reason.REFUSED, f"Cannot publish: {while_preparing(error)} {detail}".strip()) from None
 
 
 async def _is_already_current(connection: "asyncpg.Connection", release: int, base: int | None) -> bool:
@@ -78,9 +76,7 @@ async def _is_already_current(connection: "asyncpg.Connection", release: int, ba
     return bool(current == release)
 
 
-async def _outwait_snapshots(
-    connection: "asyncpg.Connection", release: int, builder: str, deadline: float
-) -> None:
+async def _outwait_snapshots(connection: "asyncpg.Connection", release: int, builder: str, deadline: float) -> None:
     """A snapshot older than a table sees it as empty. Only transactions that are open now can hold one."""
     written = await connection.fetchval("select xmin::text from nightrounds.releases where id = $1", release)
     older = {id: session for id, session in await connection.fetch(_OLDER_SNAPSHOTS, written, builder)}
@@ -94,9 +90,7 @@ async def _outwait_snapshots(
 
 async def _swap(connection: "asyncpg.Connection", release: int, changes: ViewChanges) -> None:
     # LOCK TABLE would lock all that a view reads, too. Giving a view the owner it has locks it alone.
-    locks = [
-        f"alter view {view} owner to {owner};" for view, owner in (*changes.locks, (GATE, "current_user"))
-    ]
+    locks = [f"alter view {view} owner to {owner};" for view, owner in (*changes.locks, (GATE, "current_user"))]
     # One statement, so that the time-out bounds the waits together. Locking many views is itself work.
     in_all = _PATIENCE_MS + len(locks) // 4
     statements = [
@@ -114,7 +108,5 @@ async def _swap(connection: "asyncpg.Connection", release: int, changes: ViewCha
 
 
 def _blocked(sessions: list[str]) -> TaskFailed:
-    message = (
-        f"Cannot publish while these sessions keep a transaction open: {', '.join(sessions) or 'none now'}."
-    )
+    message = f"Cannot publish while these sessions keep a transaction open: {', '.join(sessions) or 'none now'}."
     return TaskFailed(Reason.PUBLISH_BLOCKED, message)

@@ -38,9 +38,7 @@ class Placing:
 
 async def deliver(warehouse: Warehouse, pipeline: Pipeline, run: Run, ended: Ended, base: Tables) -> Outcome:
     tables = {
-        name: table
-        for name, table in compose_release(pipeline, ended, base, retire=True).items()
-        if table.is_public
+        name: table for name, table in compose_release(pipeline, ended, base, retire=True).items() if table.is_public
     }
     built = {name: table for name, table in tables.items() if ended.get(table.task)}
     match run.request.target:
@@ -50,20 +48,14 @@ async def deliver(warehouse: Warehouse, pipeline: Pipeline, run: Run, ended: End
             placings = await _without_local_concepts(warehouse, pipeline, tables, ended)
             tables = {name: placing.table for name, placing in placings.items()}
         case Target.MOCK_PROD:
-            placings = {
-                name: Placing(each, query=f"table {each.relation} limit 0") for name, each in built.items()
-            }
+            placings = {name: Placing(each, query=f"table {each.relation} limit 0") for name, each in built.items()}
         case _:
             placings = {name: Placing(table, is_reference(pipeline, table)) for name, table in built.items()}
     return Outcome(details=(await place(warehouse, pipeline, run, placings, tables)).details)
 
 
 async def place(
-    warehouse: Warehouse,
-    pipeline: Pipeline,
-    run: Run,
-    placings: Mapping[str, Placing],
-    every: Collection[str],
+    warehouse: Warehouse, pipeline: Pipeline, run: Run, placings: Mapping[str, Placing], every: Collection[str]
 ) -> Delivery:
     """`every` has the names that these must be told apart from. Repeating it changes nothing."""
     own_schemas = {Target.DEV: dev_schema(run.requested_by), Target.NETWORK_STUDY: NETWORK_SCHEMA}
@@ -99,9 +91,7 @@ async def _prefix(connection: "asyncpg.Connection", pipeline: Pipeline, run: Run
     return prefixes.get(run.build) or build_prefix(pipeline.name, run.request.target, day, prefixes.values())
 
 
-async def _replace(
-    connection: "asyncpg.Connection", schema: str, name: str, placing: Placing, reader: str
-) -> None:
+async def _replace(connection: "asyncpg.Connection", schema: str, name: str, placing: Placing, reader: str) -> None:
     relation, source = ident(schema, name), placing.table.relation
     query = placing.query or f"table {source}"
     creation = f"create {'view' if placing.as_view else 'table'} {relation} as {query}"
@@ -122,9 +112,7 @@ async def _without_local_concepts(
 ) -> dict[str, Placing]:
     """Done last, so that a local code which maps to one of Athena's concepts keeps that concept."""
     if unbuilt := [id for id, outcome in ended.items() if id.startswith("omop/") and outcome is None]:
-        raise TaskFailed(
-            Reason.REFUSED, f"{unbuilt[0]} did not succeed, so {NETWORK_SCHEMA} stays as it was."
-        )
+        raise TaskFailed(Reason.REFUSED, f"{unbuilt[0]} did not succeed, so {NETWORK_SCHEMA} stays as it was.")
     placings = {}
     async with warehouse.owner() as connection:
         for name, table in tables.items():
@@ -141,9 +129,7 @@ def _athena_only(table: Table, columns: list[str]) -> str:
         local = " or ".join(f"{ident(column)} {_LOCAL}" for column in concepts) or "false"
         return f"select * from {table.relation} where ({local}) is not true"
     values = (
-        f"case when {ident(column)} {_LOCAL} then 0 else {ident(column)} end"
-        if column in concepts
-        else ident(column)
+        f"case when {ident(column)} {_LOCAL} then 0 else {ident(column)} end" if column in concepts else ident(column)
         for column in columns
     )
     return f"select {', '.join(values)} from {table.relation}"

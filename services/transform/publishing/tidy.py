@@ -31,9 +31,7 @@ _BATCH = 50
 _RESUMABLE = 3
 _EVIDENCE_DAYS = 30
 _BUILD_TABLES_KEPT = timedelta(days=14)
-_PASSING_SNAPSHOTS = (
-    "select id, state, build from nightrounds.snapshots where state in ('proposed', 'retired')"
-)
+_PASSING_SNAPSHOTS = "select id, state, build from nightrounds.snapshots where state in ('proposed', 'retired')"
 _BUILD_SCHEMA = "^nr_(staging_)?([0-9a-f]{12})_"
 _CONTENTS = f"""
     select n.nspname, c.relname, c.relkind = 'v'
@@ -99,26 +97,20 @@ async def tidy(warehouse: Warehouse, store: Store, pipeline: str, keep_releases:
         kept |= {row[0] for row in await connection.fetch(_KEPT_RELEASES, keep_releases)}
         await _expire(connection, passing, needs)
         needed = needs.relations | await _pinned(connection)
-        needed |= {
-            table.relation
-            for release in kept
-            for table in (await release_tables(warehouse, release)).values()
-        }
+        needed |= {table.relation for release in kept for table in (await release_tables(warehouse, release)).values()}
         await connection.execute(
             "select pg_terminate_backend(pid) from pg_stat_activity where application_name = any($1)",
             [name for (name,) in sessions if not needs.is_open(name.split()[1])],
         )
         await connection.execute(
-            "delete from nightrounds.releases where id = any($1)",
-            [id for id, _ in recorded if id not in kept],
+            "delete from nightrounds.releases where id = any($1)", [id for id, _ in recorded if id not in kept]
         )
         await connection.execute(
             "delete from nightrounds.receipts where build = any($1)",
             [build for (build,) in receipts if not needs.is_open(build)],
         )
         await connection.execute(
-            "delete from nightrounds.evidence where created_at < now() - make_interval(days => $1)",
-            _EVIDENCE_DAYS,
+            "delete from nightrounds.evidence where created_at < now() - make_interval(days => $1)", _EVIDENCE_DAYS
         )
         await _drop_unneeded(connection, contents, needed, needs)
 
@@ -126,15 +118,11 @@ async def tidy(warehouse: Warehouse, store: Store, pipeline: str, keep_releases:
 async def _expire(connection: "asyncpg.Connection", snapshots: list[asyncpg.Record], needs: _Needs) -> None:
     """Lets go of old build tables, and of snapshots that will never be a baseline or no longer are one."""
     schemas = await connection.fetch("select distinct schema from nightrounds.build_tables")
-    await drop_build_tables(
-        connection, [name for (name,) in schemas if name != NETWORK_SCHEMA], _BUILD_TABLES_KEPT
-    )
+    await drop_build_tables(connection, [name for (name,) in schemas if name != NETWORK_SCHEMA], _BUILD_TABLES_KEPT)
     for id, state, build in snapshots:
         # Any open run may still be comparing with a baseline that was retired after it began.
         if not (needs.open_builds if state == "retired" else build in needs.open_builds):
-            await connection.execute(
-                "delete from nightrounds.snapshots where (id, state) = ($1, $2)", id, state
-            )
+            await connection.execute("delete from nightrounds.snapshots where (id, state) = ($1, $2)", id, state)
 
 
 async def _pinned(connection: "asyncpg.Connection") -> set[str]:

@@ -58,9 +58,7 @@ async def plan_views(
         raise TaskFailed(Reason.REFUSED, message)
     new = {name: columns[relation] for name, relation in tables.items()}
     changed = [name for name in old if list(old[name].items()) != list(new.get(name, {"": ""}).items())]
-    views = dict(
-        zip(changed, await describe_views(connection, [_public(name) for name in changed]), strict=True)
-    )
+    views = dict(zip(changed, await describe_views(connection, [_public(name) for name in changed]), strict=True))
     for name in [name for name in changed if name in new and _can_grow(old[name], new[name], views[name])]:
         new[name] = old[name] | new[name]
     remade = {name: view for name, view in views.items() if not _starts_with(new.get(name), old[name])}
@@ -71,9 +69,7 @@ async def plan_views(
     changes.statements += [f"drop view {view.relation}" for view in reversed(theirs)]
     changes.statements += [f"drop view {_public(name)}, {_inner(name)}" for name in remade]
     for schema in sorted({split_name(name)[0] for name in new.keys() - old.keys()}):
-        add(
-            f"create schema if not exists {ident(schema)}; grant usage on schema {ident(schema)} to {ident(reader)}"
-        )
+        add(f"create schema if not exists {ident(schema)}; grant usage on schema {ident(schema)} to {ident(reader)}")
     for name, relation in tables.items():
         add(f"create or replace view {_inner(name)} as select {idents(list(new[name]))} from {relation}")
         if name in views or name not in old:
@@ -117,6 +113,5 @@ def _public(name: str) -> str:
 
 def _inner(name: str) -> str:
     return ident(
-        "nr_views",
-        name.encode()[:50].decode(errors="ignore") + "_" + hashlib.sha256(name.encode()).hexdigest()[:12],
+        "nr_views", name.encode()[:50].decode(errors="ignore") + "_" + hashlib.sha256(name.encode()).hexdigest()[:12]
     )

@@ -34,9 +34,7 @@ async def show_link(browser: Anyone, link: str) -> Response:
 @router.post("/sign-in/{link}")
 async def sign_in_by_link(browser: Anyone, link: str) -> Response:
     session = await sign_in.by_link(browser.deployment.store, link)
-    return _admit(
-        browser, session, "/", "Signed in. To come back without a link, set a password under your name."
-    )
+    return _admit(browser, session, "/", "Signed in. To come back without a link, set a password under your name.")
 
 
 def _admit(browser: Browser, session: str, address: str, notice: str = "") -> Response:

@@ -72,6 +72,4 @@ async def revoke_token(visit: Visit, id: Id, back: Annotated[str, Form()] = "/")
 
 @router.get("/audit")
 async def read_audit(visit: Visit, wanted: Annotated[AuditFilter, Query()]) -> Response:
-    return await visit.page(
-        "admin/audit", entries=await users.read_audit(visit.caller, wanted), wanted=wanted
-    )
+    return await visit.page("admin/audit", entries=await users.read_audit(visit.caller, wanted), wanted=wanted)

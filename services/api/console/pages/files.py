@@ -79,9 +79,7 @@ async def save_file(visit: Visit, name: str, form: Annotated[Edit, Form()]) -> R
     before = await history.file_as_run(caller, await current_revision(caller.store, name), path)
     content = listings.as_saved(form.text, before or b"")
     try:
-        saved = await saving.edit(
-            caller, name, {path: content}, {path: form.seen if form.over is None else form.over}
-        )
+        saved = await saving.edit(caller, name, {path: content}, {path: form.seen if form.over is None else form.over})
     except Conflict:
         theirs, difference = None, []
         with suppress(NotFound):
@@ -100,15 +98,11 @@ async def upload_file(visit: Visit, name: str, form: Annotated[Upload, Form()]) 
 @router.post("/remove")
 async def remove_file(visit: Visit, name: str, form: Annotated[Change, Form()]) -> Response:
     await saving.edit(visit.caller, name, {form.path: None}, {form.path: form.seen})
-    return visit.go(
-        links.pipeline(name, "versions", form.path), f"Removed {form.path}. Its versions are kept."
-    )
+    return visit.go(links.pipeline(name, "versions", form.path), f"Removed {form.path}. Its versions are kept.")
 
 
 @router.get("/versions/{path:path}")
-async def list_versions(
-    visit: Visit, name: str, path: str, wanted: Annotated[VersionSearch, Query()]
-) -> Response:
+async def list_versions(visit: Visit, name: str, path: str, wanted: Annotated[VersionSearch, Query()]) -> Response:
     caller = visit.caller
     page = await versions.list_versions(caller, name, path, wanted)
     (newest,) = (await versions.list_versions(caller, name, path, Window(limit=1))).items

@@ -42,9 +42,7 @@ async def show_home(visit: Visit, window: Paged) -> Response:
     )
 
 
-async def _glance(
-    caller: Caller, pipeline: PipelineSummary, runs: list[Run], turns: asyncio.Semaphore
-) -> Glance:
+async def _glance(caller: Caller, pipeline: PipelineSummary, runs: list[Run], turns: asyncio.Semaphore) -> Glance:
     """A warehouse that is down must not take Home with it: that is when Home is needed."""
     if pipeline.published_at is None:
         return Glance(pipeline, runs)

@@ -110,8 +110,7 @@ async def show_step(visit: Visit, name: str, step: str) -> Response:
         step=found,
         cdm_tables=list(clinical_tables(described.settings.version)) if described.settings else [],
         versions={
-            each.path: await versions.list_versions(caller, name, each.path, _VERSIONS_SHOWN)
-            for each in found.files
+            each.path: await versions.list_versions(caller, name, each.path, _VERSIONS_SHOWN) for each in found.files
         },
         run=run,
         task=next((each for each in run.tasks if each.id == found.task), None) if run else None,

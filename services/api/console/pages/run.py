@@ -42,9 +42,7 @@ async def show_run(visit: Visit, id: Id, wanted: Annotated[TaskSearch, Query()])
     )
 
 
-async def _view(
-    caller: Caller, run: RunReport, tasks: list[TaskRecord], wanted: TaskSearch
-) -> dict[str, Any]:
+async def _view(caller: Caller, run: RunReport, tasks: list[TaskRecord], wanted: TaskSearch) -> dict[str, Any]:
     if wanted.view == "timeline":
         return {"found": tasks, "timeline": timeline.draw(tasks, datetime.now(UTC))}
     if wanted.view == "graph":

@@ -89,7 +89,5 @@ async def cancel_run(visit: Visit, id: Id) -> Response:
 
 
 @router.post("/runs/{id}/resume")
-async def resume_run(
-    visit: Visit, id: Id, accept_shrink: Annotated[str, Form()] = "", key: OnceKey = None
-) -> Response:
+async def resume_run(visit: Visit, id: Id, accept_shrink: Annotated[str, Form()] = "", key: OnceKey = None) -> Response:
     return visit.go(links.run((await runs.resume(visit.caller, id, _words(accept_shrink), key)).id))

@@ -47,9 +47,7 @@ async def list_studies(visit: Visit, name: str, window: Paged) -> Response:
 
 @router.post("/pipelines/{name}/studies")
 async def create_study(visit: Visit, name: str, form: Annotated[NewStudy, Form()]) -> Response:
-    study = Study(
-        **form.model_dump(exclude={"study", "population"}), cohort=Cohort(population=form.population)
-    )
+    study = Study(**form.model_dump(exclude={"study", "population"}), cohort=Cohort(population=form.population))
     await studies.save_study(visit.caller, name, form.study, study, seen=0)
     return visit.go(links.pipeline(name, "studies", form.study), f"Saved the study {form.study}.")
 

@@ -12,9 +12,7 @@ def upgrade() -> None:
     op.create_table(
         "audit",
         sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
-        sa.Column(
-            "at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
-        ),
+        sa.Column("at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False),
         sa.Column("actor", sa.Text(), nullable=False),
         sa.Column("action", sa.Text(), nullable=False),
         sa.Column("subject", sa.Text(), nullable=False),
@@ -34,10 +32,7 @@ def upgrade() -> None:
         sa.Column("routing_key", sa.Text(), nullable=False),
         sa.Column("body", sa.Text(), nullable=False),
         sa.Column(
-            "created_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -51,29 +46,19 @@ def upgrade() -> None:
         sa.Column("body", sa.Text(), nullable=False),
         sa.Column("tries", sa.Integer(), server_default="0", nullable=False),
         sa.Column(
-            "created_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
-        sa.Column(
-            "due_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
-        ),
+        sa.Column("due_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False),
         sa.Column("sent_at", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("mail_by_topic", "mail", ["topic", "created_at"], unique=False)
-    op.create_index(
-        "mail_unsent", "mail", ["due_at"], unique=False, postgresql_where=sa.text("sent_at is null")
-    )
+    op.create_index("mail_unsent", "mail", ["due_at"], unique=False, postgresql_where=sa.text("sent_at is null"))
     op.create_table(
         "outbox",
         sa.Column("event", sa.BigInteger(), nullable=False),
         sa.Column(
-            "created_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
         sa.PrimaryKeyConstraint("event"),
     )
@@ -82,16 +67,10 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=True, comment="what runs tonight"),
         sa.Column(
-            "scheduled_revision",
-            sa.BigInteger(),
-            nullable=True,
-            comment="the one that its ticks were worked out from",
+            "scheduled_revision", sa.BigInteger(), nullable=True, comment="the one that its ticks were worked out from"
         ),
         sa.Column(
-            "created_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
         sa.PrimaryKeyConstraint("name"),
     )
@@ -102,10 +81,7 @@ def upgrade() -> None:
         sa.Column("phi", sa.Boolean(), nullable=False),
         sa.Column("active", sa.Boolean(), server_default="true", nullable=False),
         sa.Column(
-            "created_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
         sa.CheckConstraint("role in ('viewer', 'operator', 'editor', 'admin')", name="users_role"),
         sa.PrimaryKeyConstraint("name"),
@@ -118,16 +94,10 @@ def upgrade() -> None:
         sa.Column("origin", sa.Text(), nullable=False),
         sa.Column("author", sa.Text(), nullable=False),
         sa.Column(
-            "created_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
         sa.CheckConstraint("origin in ('apply', 'edit', 'draft')", name="revisions_origin"),
-        sa.ForeignKeyConstraint(
-            ["pipeline"],
-            ["pipelines.name"],
-        ),
+        sa.ForeignKeyConstraint(["pipeline"], ["pipelines.name"]),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("revisions_by_pipeline", "revisions", ["pipeline", "id"], unique=False)
@@ -138,10 +108,7 @@ def upgrade() -> None:
         sa.Column("cron", sa.Text(), nullable=False),
         sa.Column("zone", sa.Text(), nullable=False),
         sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["pipeline"],
-            ["pipelines.name"],
-        ),
+        sa.ForeignKeyConstraint(["pipeline"], ["pipelines.name"]),
         sa.PrimaryKeyConstraint("pipeline", "task"),
     )
     op.create_table(
@@ -151,17 +118,11 @@ def upgrade() -> None:
         sa.Column("label", sa.Text(), nullable=False),
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.Column(
-            "created_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
         sa.Column("expires_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("revoked_at", sa.DateTime(timezone=True), nullable=True),
-        sa.ForeignKeyConstraint(
-            ["user"],
-            ["users.name"],
-        ),
+        sa.ForeignKeyConstraint(["user"], ["users.name"]),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("sha256"),
     )
@@ -174,14 +135,8 @@ def upgrade() -> None:
         sa.Column("size", sa.Integer(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("deleted_at", sa.DateTime(timezone=True), nullable=True),
-        sa.ForeignKeyConstraint(
-            ["pipeline"],
-            ["pipelines.name"],
-        ),
-        sa.ForeignKeyConstraint(
-            ["revision"],
-            ["revisions.id"],
-        ),
+        sa.ForeignKeyConstraint(["pipeline"], ["pipelines.name"]),
+        sa.ForeignKeyConstraint(["revision"], ["revisions.id"]),
         sa.PrimaryKeyConstraint("pipeline", "path", "version"),
     )
     op.create_table(
@@ -202,10 +157,7 @@ def upgrade() -> None:
         sa.Column("idempotency_key", sa.Text(), nullable=True),
         sa.Column("requested_by", sa.Text(), nullable=False),
         sa.Column(
-            "requested_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "requested_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
@@ -217,29 +169,17 @@ def upgrade() -> None:
             comment="whether any mail about its end is written",
         ),
         sa.CheckConstraint("(finished_at is null) = (state in ('queued', 'running'))", name="runs_finished"),
-        sa.ForeignKeyConstraint(
-            ["pipeline"],
-            ["pipelines.name"],
-        ),
-        sa.ForeignKeyConstraint(
-            ["revision"],
-            ["revisions.id"],
-        ),
+        sa.ForeignKeyConstraint(["pipeline"], ["pipelines.name"]),
+        sa.ForeignKeyConstraint(["revision"], ["revisions.id"]),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("build"),
         sa.UniqueConstraint("pipeline", "idempotency_key", name="runs_once_per_key"),
     )
     op.create_index("runs_by_pipeline", "runs", ["pipeline", "id"], unique=False)
     op.create_index(
-        "runs_one_per_lane",
-        "runs",
-        ["pipeline", "lane"],
-        unique=True,
-        postgresql_where=sa.text("state = 'running'"),
+        "runs_one_per_lane", "runs", ["pipeline", "lane"], unique=True, postgresql_where=sa.text("state = 'running'")
     )
-    op.create_index(
-        "runs_open", "runs", ["id"], unique=False, postgresql_where=sa.text("finished_at is null")
-    )
+    op.create_index("runs_open", "runs", ["id"], unique=False, postgresql_where=sa.text("finished_at is null"))
     op.create_index("runs_unreported", "runs", ["id"], unique=False, postgresql_where=sa.text("not reported"))
     op.create_table(
         "tasks",
@@ -259,17 +199,12 @@ def upgrade() -> None:
         sa.Column("problem", postgresql.JSONB(), nullable=True),
         sa.Column("outcome", postgresql.JSONB(), nullable=True),
         sa.Column(
-            "changed_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "changed_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
         sa.Column("lease_until", sa.DateTime(timezone=True), nullable=True),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
-        sa.CheckConstraint(
-            "(lease_until is not null) = (state = 'running')", name="tasks_leased_while_running"
-        ),
+        sa.CheckConstraint("(lease_until is not null) = (state = 'running')", name="tasks_leased_while_running"),
         sa.ForeignKeyConstraint(["run"], ["runs.id"], ondelete="cascade"),
         sa.PrimaryKeyConstraint("run", "id"),
     )
@@ -282,10 +217,7 @@ def upgrade() -> None:
         sa.Column("state", sa.Text(), nullable=True),
         sa.Column("reason", sa.Text(), nullable=True),
         sa.Column(
-            "started_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "started_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
         sa.Column("finished_at", sa.DateTime(timezone=True), nullable=True),
         sa.ForeignKeyConstraint(["run", "task"], ["tasks.run", "tasks.id"], ondelete="cascade"),

@@ -19,12 +19,7 @@ def upgrade() -> None:
         "sessions",
         sa.Column("sha256", sa.Text(), primary_key=True),
         sa.Column("user", sa.Text(), sa.ForeignKey("users.name"), nullable=False),
-        sa.Column(
-            "by_link",
-            sa.Boolean(),
-            nullable=False,
-            comment="it may set a password without knowing the old one",
-        ),
+        sa.Column("by_link", sa.Boolean(), nullable=False, comment="it may set a password without knowing the old one"),
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=_NOW, nullable=False),
         sa.Column("used_at", sa.DateTime(timezone=True), server_default=_NOW, nullable=False),
     )
@@ -37,9 +32,7 @@ def upgrade() -> None:
     op.create_table(
         "guesses",
         sa.Column("id", sa.BigInteger(), sa.Identity(), primary_key=True),
-        sa.Column(
-            "name_sha256", sa.Text(), nullable=False, comment="hashed, since people type passwords there"
-        ),
+        sa.Column("name_sha256", sa.Text(), nullable=False, comment="hashed, since people type passwords there"),
         sa.Column("address", sa.Text(), nullable=False),
         sa.Column("at", sa.DateTime(timezone=True), server_default=_NOW, nullable=False),
     )

@@ -27,19 +27,12 @@ def upgrade() -> None:
         sa.Column("connection", sa.Text(), nullable=False, comment="its primary"),
         sa.Column("settings", postgresql.JSONB(), nullable=False, comment="the extract's `replica`"),
         sa.Column(
-            "created_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("clock_timestamp()"),
-            nullable=False,
+            "created_at", sa.DateTime(timezone=True), server_default=sa.text("clock_timestamp()"), nullable=False
         ),
         sa.Column("deleted_at", sa.DateTime(timezone=True)),
     )
-    op.create_index(
-        "replicas_alive", "replicas", ["created_at"], postgresql_where=sa.text("deleted_at is null")
-    )
+    op.create_index("replicas_alive", "replicas", ["created_at"], postgresql_where=sa.text("deleted_at is null"))
     op.create_table("staging_places", sa.Column("connection", sa.Text(), primary_key=True))
     op.create_table(
-        "export_keys",
-        sa.Column("subject", sa.Text(), primary_key=True),
-        sa.Column("key", sa.Text(), nullable=False),
+        "export_keys", sa.Column("subject", sa.Text(), primary_key=True), sa.Column("key", sa.Text(), nullable=False)
     )
