@@ -2,21 +2,23 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from datetime import timedelta
 from weakref import WeakValueDictionary
 
-from sqlalchemy import func, select
+from sqlalchemy import text
 
 from shared.control.runs import get_run
 from shared.control.store import StoredEvent
-from shared.control.tables import events
 from shared.events.models import Event
 from shared.events.topology import Queue
 from shared.worker.deployment import Deployment, wait_for_event
 
 _REFRESH_SECONDS = 0.3
-# Ids are drawn before their transactions commit, so for this long a lower one may still appear.
-_SETTLES = timedelta(seconds=30)
+# Ids are drawn before their transactions commit, so a lower one may appear after a higher one has been sent.
+_UNSENT = text("""
+    select id, routing_key, body from events
+    where run = :run and id > :after and id not in (select unnest(cast(:sent as bigint[])))
+    order by id
+""")
 
 
 class Feed:
@@ -37,19 +39,13 @@ class Feed:
         """Batches, some of them empty, until the run has ended."""
         store = self._deployment.store
         sent: list[int] = []
-        settled = (events.c.created_at < func.now() - _SETTLES).label("settled")
         while not self._deployment.stop.is_set():
             moved = self._moved.setdefault(run, asyncio.Event())
             ended = (await get_run(store, run)).finished_at is not None
-            found = await store.execute(
-                select(events.c.id, events.c.routing_key, events.c.body, settled)
-                .where(events.c.run == run, events.c.id > after, events.c.id != func.all(sent))
-                .order_by(events.c.id)
-            )
-            rows = found.all()
-            yield [StoredEvent(row.id, row.routing_key, row.body) for row in rows]
+            found = await store.execute(_UNSENT, {"run": run, "after": after, "sent": sent})
+            batch = [StoredEvent._make(row) for row in found]
+            yield batch
             if ended:
                 return
-            after = max([after, *(row.id for row in rows if row.settled)])
-            sent = [id for id in (*sent, *(row.id for row in rows)) if id > after]
+            sent += [event.id for event in batch]
             await wait_for_event(moved, _REFRESH_SECONDS)

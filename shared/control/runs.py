@@ -5,7 +5,7 @@ from collections.abc import Collection
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import func, select, update
+from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from shared.control.store import Database, Transaction
@@ -21,6 +21,9 @@ from shared.runs.request import RunRequest
 from shared.runs.states import BUILT, OPEN_RUN_STATES, Reason, RunState, TaskState
 
 RUN_COLUMNS = tuple(runs.c[name] for name in Run.model_fields)
+# Every task asks for these, and building a statement costs more than running it.
+_OUTCOMES = select(tasks.c.id, tasks.c.state, tasks.c.outcome).where(tasks.c.run == bindparam("run"))
+_SOME_OUTCOMES = _OUTCOMES.where(tasks.c.id == func.any(bindparam("ids")))
 
 
 def run_event(run: Run, *, stopping: bool = False) -> RunEvent:
@@ -112,10 +115,8 @@ async def get_report(database: Database, id: int) -> RunReport:
 
 
 async def get_outcomes(database: Database, run: int, ids: Collection[str] | None = None) -> Ended:
-    statement = select(tasks.c.id, tasks.c.state, tasks.c.outcome).where(tasks.c.run == run)
-    if ids is not None:
-        statement = statement.where(tasks.c.id == func.any(list(ids)))
-    rows = await database.execute(statement)
+    statement = _OUTCOMES if ids is None else _SOME_OUTCOMES
+    rows = await database.execute(statement, {"run": run, "ids": list(ids or ())})
     return {row.id: Outcome.model_validate(row.outcome) if row.state in BUILT else None for row in rows}
 
 

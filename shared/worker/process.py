@@ -1,6 +1,7 @@
 """A service as an operating-system process."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -35,6 +36,9 @@ def run_service(name: str, serve: Serve, options: ServeOptions) -> None:
     """The first SIGTERM or SIGINT drains the service, and a second ends it."""
     settings = Settings.load()
     configure_logs(name, settings.log_level)
+    # The imported modules never become garbage, and a task's objects are short-lived: collect less, and less often.
+    gc.freeze()
+    gc.set_threshold(20_000)
     try:
         uvloop.run(_run(name, serve, options, settings))
     except Exception as raised:

@@ -94,11 +94,14 @@ class _Run:
                 f"{each.code} as _code{number}",
                 f"{unmapped} as _unmapped{number}",
             ]
+        # The planner expects about as many groups as rows, and would sort them all.
+        await self._build.execute("set local enable_sort = off")
         await self._build.execute(
             f"create unlogged table {self._tally} as"
             f" select {', '.join(groups)}, min(_description) as _description, count(*) as _rows from {self._rows}"
             f" group by {', '.join(str(number + 1) for number in range(len(groups)))}"
         )
+        await self._build.execute("set local enable_sort = on")
 
     async def _settle_several_targets(self, statement: Statement, has_index_map: bool) -> int:
         """Gives the number of further rows. A lookup whose result a rule passed over must add none."""

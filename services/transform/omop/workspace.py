@@ -39,6 +39,8 @@ class Workspace:
     async def open(self) -> None:
         # Compiling a long statement to machine code takes more time than it saves.
         await self.build.execute("set local jit = off")
+        # At the default cost, the sort that numbers the rows is never shared among workers.
+        await self.build.execute("set local parallel_tuple_cost = 0.005")
         await self.build.execute(f"create table {self.rejects} ({definition(REJECT_COLUMNS)})")
         await self.build.execute(f"create table {self.codes} ({definition(CODE_COLUMNS)})")
 
