@@ -69,7 +69,8 @@ class Standby(PostgresServer):
             (self.data / name).unlink(missing_ok=True)
             (self.data / name).write_text(text)
             self._hand_over(self.data / name)
-        self._sockets.symlink_to(tempfile.mkdtemp(prefix="nightrounds-"))  # a socket's path must be short
+        # Not under TMPDIR, which may be too long for a socket's path, or closed to the server's user.
+        self._sockets.symlink_to(tempfile.mkdtemp(prefix="nightrounds-", dir="/tmp"))
         self._hand_over(self._sockets)
         control = dict(re.findall(r"(\w+) setting: +(\w+)", self.run("pg_controldata", self.data)))
         limits = {setting: control[name] for name, setting in _AT_LEAST.items()}
