@@ -9,9 +9,8 @@ from urllib.parse import urlsplit
 import pyarrow
 import pyarrow.compute
 import pyarrow.parquet
-import requests
 from google.api_core import exceptions
-from google.auth.exceptions import GoogleAuthError, TransportError
+from google.auth.exceptions import GoogleAuthError
 from google.cloud import bigquery
 
 from services.export.dbt import Relation
@@ -20,15 +19,8 @@ from shared.connections import Connection
 from shared.problems import did_you_mean
 from shared.runs.outcome import TaskFailed, Transient
 from shared.runs.states import Reason
-from shared.storage.bucket import google_credentials
+from shared.storage.bucket import PASSING_FAULTS, google_credentials
 
-_PASSING = (
-    exceptions.RetryError,
-    exceptions.ServerError,
-    exceptions.TooManyRequests,
-    requests.RequestException,
-    TransportError,
-)
 _TYPES = {
     "INTEGER": pyarrow.int64(),
     "FLOAT": pyarrow.float64(),
@@ -48,7 +40,7 @@ async def read_model(
     stop = threading.Event()
     try:
         return await blocking(partial(_read, name, warehouse, model, key, cohort, file, stop), stop.set)
-    except _PASSING as error:
+    except PASSING_FAULTS as error:
         raise Transient(f"BigQuery did not answer ({type(error).__name__}).") from None
     except (exceptions.GoogleAPICallError, GoogleAuthError) as error:
         message = f"BigQuery refused to read {model.name} ({type(error).__name__})."

@@ -25,14 +25,15 @@ from shared.storage.base import Entry, check_path, occupied
 
 _CHUNK = 8 * 2**20
 _RETRY = DEFAULT_RETRY.with_timeout(30)  # after that, the task's own retries take over
-_PASSING = (
+PASSING_FAULTS = (
     exceptions.RetryError,
     exceptions.ServerError,
     exceptions.TooManyRequests,
     requests.RequestException,
     TransportError,
-    DataCorruption,
 )
+"""What any of Google's HTTP clients raises when another attempt may succeed."""
+_PASSING = (*PASSING_FAULTS, DataCorruption)
 
 
 class BucketStorage:
