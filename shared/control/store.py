@@ -1,13 +1,15 @@
 """Transactions on the control store, in which a change and its events commit together."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import asyncpg
 from pydantic import JsonValue
-from sqlalchemy import CursorResult, Executable, exc, insert, text
+from sqlalchemy import CursorResult, Executable, TextClause, exc, insert, text
+from sqlalchemy.dialects import postgresql
 from sqlalchemy.event import listen
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
@@ -51,6 +53,9 @@ class Transaction:
         with talking_to(_NAME):
             return await self.connection.execute(statement, values)
 
+    async def fetch_one(self, statement: TextClause, values: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple((await self.execute(statement, values)).one())
+
     def emit(self, event: Event) -> None:
         """Adds an event, which is written with the transaction and sent once it commits."""
         self.events.append(event)
@@ -72,6 +77,7 @@ class Store:
         )
         listen(self.engine.sync_engine, "checkout", _refuse_closed)
         self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._direct: asyncpg.Pool | None = None
 
     async def connect(self) -> "asyncpg.Connection":
         with talking_to(_NAME, connecting=True):
@@ -99,8 +105,35 @@ class Store:
             async with self._autocommit.connect() as connection:
                 return await connection.execute(statement, values)
 
+    async def fetch_one(self, statement: TextClause, values: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Runs a statement that gives one row, on asyncpg alone.
+
+        It is for what every task runs, where SQLAlchemy would add a quarter to a worker's processor time.
+        """
+        sql, names = _for_asyncpg(statement)
+        if self._direct is None:
+            self._direct = await asyncpg.create_pool(
+                min_size=0, max_size=8, connect=lambda *_, **__: self.connect(), reset=_nothing_to_reset
+            )
+        with talking_to(_NAME):
+            (row,) = await self._direct.fetch(sql, *(values[name] for name in names))
+        return tuple(row)
+
     async def close(self) -> None:
+        if self._direct:
+            self._direct.terminate()
         await self.engine.dispose()
+
+
+@cache
+def _for_asyncpg(statement: TextClause) -> tuple[str, list[str]]:
+    """Numbers a statement's parameters, and gives their names in that order."""
+    compiled = statement.compile(dialect=postgresql.asyncpg.dialect())
+    return compiled.string, compiled.positiontup or []
+
+
+async def _nothing_to_reset(_connection: "asyncpg.Connection") -> None:
+    """In place of the pool's own reset, which would cost a round trip and undo the session's settings."""
 
 
 def _refuse_closed(connection: Any, *_: object) -> None:

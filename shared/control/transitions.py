@@ -93,9 +93,9 @@ async def move_tasks(
         "diff_queues": _DIFF_QUEUES,
         "envelope": json.dumps(event.envelope()),
     }
-    moved = (await database.execute(_MOVE_TASKS, values)).one()
-    database.announce([StoredEvent._make(each) for each in moved.events or ()])
-    return dict(moved.depends_on or {})
+    moved, events = await database.fetch_one(_MOVE_TASKS, values)
+    database.announce([StoredEvent._make(each) for each in events])
+    return dict(moved)
 
 
 async def mark_blocked(transaction: Transaction, run: Run, task: str, attempt: int, message: str) -> None:

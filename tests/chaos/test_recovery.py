@@ -16,7 +16,7 @@ from shared.control.store import Store
 from shared.events.broker import Broker, BrokerUnavailable
 from shared.runs.plan import PUBLISH
 from shared.servers.daemons import LOOPBACK
-from shared.worker.deployment import open_deployment
+from shared.worker.deployment import open_deployment, persist
 from shared.worker.runtime import Assignment
 from tests.chaos.arena import until
 from tests.harness import Database, Project, eventually, run_async
@@ -103,6 +103,20 @@ async def test_a_pooled_connection_that_the_server_has_closed_is_not_used(databa
     await closed.wait()
 
     assert (await store.execute(text("select 1"))).scalar() == 1
+    await store.close()
+
+
+async def test_the_statements_of_tasks_keep_the_sessions_settings_and_get_past_a_closed_connection(database):
+    store = Store(database.url)
+    ask = text("select pg_backend_pid(), current_setting(:name)")
+    first, _ = await store.fetch_one(ask, {"name": "jit"})
+    assert await store.fetch_one(ask, {"name": "enable_seqscan"}) == (first, "off")
+
+    database.execute(f"select pg_terminate_backend({first}, 5000)")
+
+    second, setting = await persist(lambda: store.fetch_one(ask, {"name": "enable_seqscan"}))
+    assert second != first
+    assert setting == "off"
     await store.close()
 
 

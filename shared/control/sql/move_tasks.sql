@@ -51,5 +51,5 @@ with asked as (
     insert into outbox (event) select id from written
 )
 select
-    (select jsonb_object_agg(id, depends_on) from moved) as depends_on,
-    (select jsonb_agg(jsonb_build_array(id, routing_key, body) order by id) from written) as events
+    array(select (id, depends_on) from moved),
+    array(select (id, routing_key, body) from written order by id)
