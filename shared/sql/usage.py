@@ -7,6 +7,7 @@ listed here, since it is the warehouse's catalogue that knows which of them are 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from sqlglot.errors import TokenError
 
@@ -73,6 +74,15 @@ class Usage:
             self.unrepeatable = f"reads {name}"
         elif before == ".":
             self.fields.add(name)
+
+
+@lru_cache(maxsize=20_000)
+def usage_of(*texts: str) -> Usage:
+    """What the texts use between them. Callers share the answer, so they must not add to it."""
+    usage = Usage()
+    for sql in texts:
+        usage.add(sql)
+    return usage
 
 
 def _has_several_arguments(tokens: Sequence[SqlToken], opening: int) -> bool:

@@ -14,7 +14,7 @@ from shared.runs.dates import last_real_day
 from shared.runs.outcome import UNREPEATABLE, Outcome
 from shared.runs.states import TaskState
 from shared.sql.quoting import literal
-from shared.sql.usage import Usage
+from shared.sql.usage import Usage, usage_of
 from shared.warehouse.build import Build
 from shared.warehouse.database import Warehouse
 from shared.warehouse.locks import Locks
@@ -100,15 +100,11 @@ def _accounted_for(build: Build) -> set[str]:
 
 def _usage(build: Build) -> Usage:
     job = build.job
-    usage = Usage()
-    any_dates = defaultdict[str, date](lambda: job.as_of)
-    for script in scripts_of(job.task):
-        for statement in script.render({}, any_dates):  # which puts in the values of vars
-            usage.add(statement.sql)
+    # Rendering puts in the values of vars. The dates make no difference, and fixed ones give the same text each night.
+    any_dates = defaultdict[str, date](lambda: date.min)
+    texts = [statement.sql for script in scripts_of(job.task) for statement in script.render({}, any_dates)]
     for linked in job.task.checks:
-        for values in linked.check.accepted_values.values():
-            usage.add(", ".join(map(literal, values)))
-    dependence = dependence_of(job.task, job.as_of)
-    for sql in dependence.sql if dependence else ():
-        usage.add(sql)
-    return usage
+        texts += [", ".join(map(literal, values)) for values in linked.check.accepted_values.values()]
+    if dependence := dependence_of(job.task, job.as_of):
+        texts += dependence.sql
+    return usage_of(*texts)
