@@ -146,7 +146,7 @@ class _Acquisition:
         kept = await build.execute(
             f"create table {relation} as select * from {loaded} where ({table.settings.where}\n)"
         )
-        await build.execute(f"analyze {relation}")
+        await build.analyze(relation)
         result = self._results[table.name]
         counts = result.counts | {"filtered_rows": (result.rows or 0) - kept}
         self._results[table.name] = result.model_copy(update={"rows": kept, "counts": counts})

@@ -22,6 +22,6 @@ async def finish(build: Build, rows: int, report: Report | None = None) -> Outco
     for columns in dict.fromkeys(indexes):  # each once, in order
         await build.require_columns(table, columns, "key" if columns == settings.key else "indexes")
         await build.execute(f"create index on {table} ({idents(columns)})")
-    await build.execute(f"analyze {table}")
+    await build.analyze(table)
     build.add(name, rows)
     return Outcome(rows=rows, details=report.details if report else {})

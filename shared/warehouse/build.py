@@ -199,6 +199,11 @@ class Build:
         rows, _ = await self._send(sql, arguments, before, after)
         return rows
 
+    async def analyze(self, relation: str) -> None:
+        """Gathers a table's statistics. This holds none of users' SQL, so it is not prepared first."""
+        self.locks = None
+        await self._connection.execute(f"analyze {relation}")
+
     async def columns(self, relation: str) -> dict[str, str]:
         """Each column's type, in the table's order."""
         return await read_columns(self.fetch, relation, with_sizes=False)

@@ -66,7 +66,7 @@ async def extend_history(
             return (f"{name} already reaches {reached}, so this run for an earlier date left it as it was.",)
         past = Past(earlier, undo_from=min(job.as_of, reached + timedelta(days=1)))
     rows = await write(past)
-    await build.execute(f"analyze {build.draft(name)}")
+    await build.analyze(build.draft(name))
     build.add(name, rows, notes=notes)
     return ()
 

@@ -245,6 +245,6 @@ class _ArrowRun:
 
     async def _add_piece(self, relation: str, table: str, rows: int, unstable_ids: list[str]) -> None:
         if table in self._workspace.step.plan.queried_tables:
-            await self._build.execute(f"analyze {relation}")
+            await self._build.analyze(relation)
         notes = PieceNotes(table=table, unstable_ids=tuple(unstable_ids))
         self._workspace.pieces.add(relation, table, rows, notes)

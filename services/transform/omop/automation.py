@@ -87,7 +87,7 @@ async def _assemble(build: Build, table: CdmTable, omop: OmopSettings) -> set[st
         filled.update(table.fields)
         if table.key:
             unstable.add(table.key)
-    await build.execute(f"analyze {draft}")  # an empty one too, or the planner takes it for hundreds of rows
+    await build.analyze(draft)  # an empty one too, or the planner takes it for hundreds of rows
     build.add(name, rows, notes=CdmNotes(unstable_ids=tuple(sorted(unstable))))
     return filled
 

@@ -110,14 +110,14 @@ class IdAllocator:
         only = f", array(select key from {keys_table})" if keys_table else ""
         copy = f"insert into {into} select * from nightrounds.read_index_map($1, $2{only})"
         await self._build.execute(copy, self._secret, index_map)
-        await self._build.execute(f"analyze {into}")
+        await self._build.analyze(into)
 
     async def record(self, field: IndexMapField, pairs_query: str) -> None:
         """Checks the keys and ids of the rows that an arrow wrote. In prod, remembers the new ones."""
         build = self._build
         written = self._pieces.scratch()
         rows = await build.execute(f"create table {written} (key, id) as {pairs_query}")
-        await build.execute(f"analyze {written}")
+        await build.analyze(written)
         self._pieces.add(written, "ids", rows, IndexMapNotes(index_map=field.index_map))
 
         this_run = self.pairs_of_this_run(field.index_map)

@@ -32,7 +32,7 @@ async def work_out_births(build: Build) -> None:
     """
     births = f"select person_id as id, {_BORN} as born from {build.relations['cdm.person']}"
     await build.execute(f"create table {_births(build)} as {births}")
-    await build.execute(f"analyze {_births(build)}")
+    await build.analyze(_births(build))
 
 
 def _births(build: Build) -> str:

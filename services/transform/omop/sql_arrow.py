@@ -34,7 +34,7 @@ async def run_sql_arrow(workspace: Workspace, arrow: Arrow, query: Query) -> Arr
     result = workspace.pieces.scratch()
     rows = await _run_query(build, arrow, query, result)
     await build.execute("discard temp")  # the step's next file may use the same names
-    await build.execute(f"analyze {result}")
+    await build.analyze(result)
 
     fields = _with_copies(arrow, query, await build.columns(result))
     counted_ids = _counted_ids(build, query, fields)

@@ -89,7 +89,7 @@ class Workspace:
             " from unnest($1::text[], $2::text[], $3::boolean[]) as line (code, target, several)"
         )
         await self.build.execute(insert, codes, targets, has_several)
-        await self.build.execute(f"analyze {table}")
+        await self.build.analyze(table)
         return table
 
 

@@ -145,7 +145,7 @@ class Cutter:
         query = _PEOPLE.format(everyone=everyone, members=self.generation.relation, earlier=earlier)
         rows = await build.execute(f"create table {people} as {query}")
         build.add(name, rows)
-        await build.execute(f"analyze {people}")
+        await build.analyze(people)
         ((keys, found),) = await build.fetch(
             "select md5(coalesce(string_agg(md5(patient_key), '' order by patient_key), '')),"
             f" count(distinct person_id) filter (where found) from {people} where member"
@@ -176,7 +176,7 @@ class Cutter:
         except TaskFailed as failed:
             message = f"{name} cannot be cut to the subsample's patients and dates: {failed.problem.message}"
             raise TaskFailed(Reason.BAD_SOURCE, plan.problem(message), private=failed.private) from None
-        await build.execute(f"analyze {build.draft(name)}")
+        await build.analyze(build.draft(name))
         return rows
 
     def _in_range(self, column: str | None, types: Mapping[str, str]) -> str:

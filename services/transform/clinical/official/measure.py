@@ -55,7 +55,7 @@ async def build_official_measure(build: Build) -> Outcome:
 
     table = build.draft(task.produces[0])
     if strata:
-        await build.execute(f"analyze {cases}")
+        await build.analyze(cases)
         columns = ", ".join(f"s.{ident(name)}" for name in settings.strata)
         await build.execute(f"""
             create table {table} as
