@@ -9,6 +9,7 @@ finds the receipt and reports it, so a task takes effect once however often it i
 """
 
 import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
@@ -241,6 +242,8 @@ class Build:
         except asyncpg.PostgresError as error:
             if is_transient(error):
                 raise
+            if refused := self._refused_read(error):
+                raise self._hidden_dependency([refused]) from None
             if statement:
                 message = while_running(error)
             else:
@@ -267,6 +270,19 @@ class Build:
             hint += f" The source has no {absent[0]}, so only its plan's `columns` can give it that column."
         return f" in {' or '.join(list(read)[:5])}.{hint}"
 
+    def _refused_read(self, error: asyncpg.PostgresError) -> str | None:
+        """Names the table that `nightrounds.require_given` refused. Users' SQL can raise the same, with any text."""
+        name = error.as_dict().get("table_name")
+        is_a_table = name in self.job.base or name in self.job.pipeline.owners
+        return name if isinstance(error, asyncpg.AssertError) and is_a_table else None
+
+    def _hidden_dependency(self, tables: list[str]) -> TaskFailed:
+        message = (
+            f"this read the published {', '.join(tables)} through a view or a function, and not the table that "
+            "this run gives. Name the table in the SQL itself, or in a function in functions/."
+        )
+        return TaskFailed(Reason.HIDDEN_DEPENDENCY, self.job.task.problem(message))
+
     async def _refuse_overreach(self) -> None:
         """Fails a task that has read a table which the run did not give it, or has changed its role's settings."""
         job = self.job
@@ -276,11 +292,7 @@ class Build:
             message = "this changes a role's settings, which would reach other tasks too"
             raise TaskFailed(Reason.REFUSED, job.task.problem(message))
         if hidden := locks.hidden_reads([*job.inputs.values(), *self.tables.values(), *self._earlier]):
-            message = (
-                f"this read the published {', '.join(hidden)} through a view or a function, and not the table that "
-                "this run gives. Name the table in the SQL itself, or in a function in functions/."
-            )
-            raise TaskFailed(Reason.HIDDEN_DEPENDENCY, job.task.problem(message))
+            raise self._hidden_dependency(hidden)
 
     async def _seal(self, outcome: Outcome) -> None:
         """Moves the drafts into place and writes the receipt."""
@@ -319,6 +331,7 @@ async def build_once(job: Job, builder: Builder) -> Outcome:
             set local application_name = {literal(job.application_name)};
             set local timezone = {literal(job.pipeline.settings.timezone)};
             set local search_path = {ident(job.scratch)}, public;
+            set local nightrounds.given = {literal(json.dumps([table.relation for table in job.inputs.values()]))};
         """)
         try:
             receipt = await connection.fetchval(

@@ -88,6 +88,63 @@ def test_reading_a_published_table_through_a_view_is_a_hidden_dependency(project
     assert "custom.a" in task.message
 
 
+READ_A = "execute 'select max(n) from custom.a' into found_n;"
+UNLOCKED_READS = {
+    "in a block that ends in a caught exception": (
+        f"begin {READ_A} perform 1 / 0; exception when others then return found_n; end",
+        "select last_n() as n",
+    ),
+    "in a parallel worker": (
+        f"begin {READ_A} return found_n; end",
+        "create temp table forced as select set_config('debug_parallel_query', 'on', true); select last_n() as n",
+    ),
+}
+
+
+@pytest.mark.parametrize(("body", "query"), UNLOCKED_READS.values(), ids=UNLOCKED_READS)
+def test_a_read_of_a_published_table_that_leaves_no_lock_is_a_hidden_dependency(project, body, query):
+    project.write({"transformers/a.sql": "select 1 as n"}).run().succeeded()
+    function = (
+        f"create function last_n() returns int language plpgsql parallel safe as $$ declare found_n int; {body} $$"
+    )
+    project.write(
+        {"functions/last_n.sql": function, "transformers/a.sql": "select 2 as n", "transformers/b.sql": query}
+    )
+
+    task = project.run()["transformers/b"]
+
+    assert task.reason == "hidden_dependency"
+    assert "custom.a" in task.message
+    assert project.rows("table custom.a") == [(1,)]
+
+
+def test_a_view_may_be_read_where_the_published_table_is_the_one_that_the_run_gives(project):
+    project.write({"transformers/a.sql": "select 1 as n"}).run().succeeded()
+    project.warehouse.execute("create view public.mine as table custom.a; grant select on public.mine to public")
+    project.write({"transformers/b.sql": "/*---\ndepends_on: [a]\n*/ table public.mine"})
+
+    project.run(select=["transformers/b"]).succeeded()
+
+    assert project.rows("table custom.b") == [(1,)]
+
+
+def test_an_error_that_poses_as_a_refused_read_is_not_repeated(project):
+    query = "select nightrounds.require_given(name, '') from (values ('Zebulon')) patients (name)"
+
+    task = project.write({"transformers/a.sql": query}).run()["transformers/a"]
+
+    assert task.reason == "sql_error"
+    assert "Zebulon" not in task.message
+
+
+def test_a_task_may_read_the_status(project):
+    project.write({"transformers/a.sql": "select 1 as n"}).run().succeeded()
+
+    project.write({"transformers/b.sql": "select table_name from nightrounds.status"}).run().succeeded()
+
+    assert project.rows("table custom.b") == [("custom.a",)]
+
+
 def test_an_error_is_placed_in_the_users_file_after_names_have_grown(project):
     project.write({"transformers/a.sql": "select 1 as id, 2 as start"})
     project.write({"transformers/b.sql": "-- é\nselect :as_of as day\nfrom custom.a, a b where started_on > 1"})

@@ -17,7 +17,7 @@ from shared.base.identifiers import MAX_NAME_BYTES
 from shared.base.queries import read_query
 from shared.runs.outcome import Tables, TaskFailed
 from shared.runs.states import Reason
-from shared.sql.quoting import ident, idents, split_name
+from shared.sql.quoting import ident, idents, literal, split_name
 from shared.sql.synonyms import SYNONYMS
 
 GATE = "nr_views.gate"
@@ -89,7 +89,8 @@ async def plan_views(
     for name, relation in tables.items():
         has_new_columns = name in changed or name not in old
         if has_new_columns or relation != before[name].relation:
-            statements.append(_inner_view(name, f"select {idents(list(new[name]))} from {relation}"))
+            is_given = f"nightrounds.require_given({literal(after[name].name)}, {literal(relation)})"
+            statements.append(_inner_view(name, f"select {idents(list(new[name]))} from {relation} where {is_given}"))
         if has_new_columns:
             statements.append(_public_view(name, list(new[name]), reader))
         if name in dropped:
