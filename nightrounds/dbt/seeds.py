@@ -17,7 +17,14 @@ from shared.sources.lookups import Lookup
 from shared.sources.values import BadValue, ValueFormat, rule_for
 from shared.sql.quoting import split_name
 
-_AS_DBT_READS = {"delimiter": ",", "header_line": 1, "quoted": True, "total_rows": "keep", "units_row": "keep"}
+_AS_DBT_READS = {
+    "delimiter": ",",
+    "header_line": 1,
+    "quoted": True,
+    "total_rows": "keep",
+    "units_row": "keep",
+    "note_rows": "keep",
+}
 """Turns off each judgement that our reader makes of a file, and dbt's does not."""
 _NOT_PRIVATE = (
     "A lookup is one of the pipeline's files, which people read without `phi`. "

@@ -39,6 +39,8 @@ class LayoutSettings(Definition):
     """What to do with a row that has a word such as Total or Sum, and otherwise only numbers and gaps."""
     units_row: Literal["skip", "keep"] | None = None
     """What to do with the first row under the header, where that may hold the columns' units."""
+    note_rows: Literal["skip", "keep"] | None = None
+    """What to do with a row that has only a first field, where that reads as a footnote."""
 
     @property
     def layout(self) -> Layout:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from shared.base.problems import Problem, Refused
 from shared.tabular.header import HEADER_HINT, Header
-from shared.tabular.margins import TOTAL_START, is_total, may_be_a_name
+from shared.tabular.margins import TOTAL_START, is_total, may_be_a_name, note_start
 from shared.tabular.names import column_name, distinct_names, trimmed
 from shared.tabular.sheet import Batch, Record, Sheet, filled
 
@@ -37,8 +37,12 @@ class _Body:
         self._width = len(header.names)
         self._labels = self._as_labels(header.written)
         first_words = "|".join({re.escape(label.partition(" ")[0]) for label in self._labels})
-        # Finds a first field with which a record may be something other than a row.
-        self._unusual_start = re.compile(rf"\n(?:\s|\ufeff|(?:{first_words})\s|{TOTAL_START})")
+        self._note = re.compile(note_start(header.below))
+        # These find a first field, and a second, with which a record may be something other than a row.
+        self._unusual = (
+            re.compile(rf"\n(?:\s|\ufeff|(?:{first_words})\s|{TOTAL_START}|{self._note.pattern})"),
+            re.compile(rf"\n *(?:{first_words})\s"),
+        )[: self._width]
         self._waiting: list[Record] = []
         """Records such as `Sum,40`, which are patients if a row follows them, and otherwise totals."""
         self._follows_header = False
@@ -56,8 +60,11 @@ class _Body:
         is_even = all(self._header.names) and set(map(len, batch.rows)) == {self._width}
         if not is_even or self._waiting or self._follows_header or self._header.units_line in batch.lines:
             return False
-        first_column = "\n".join(["", *[fields[0] for fields in batch.rows], ""])
-        return not self._unusual_start.search(first_column.lower())
+        for place, unusual in enumerate(self._unusual):
+            column = "\n".join(["", *[fields[place] for fields in batch.rows], ""])
+            if unusual.search(column.lower()):
+                return False
+        return True
 
     def _kept(self, batch: Batch) -> Iterator[Record]:
         for line, fields in zip(*batch, strict=True):
@@ -81,6 +88,8 @@ class _Body:
                 yield from self._unless_skipped((line, fields), "the columns' units", "units_row")
             elif is_a_total:
                 yield from self._unless_skipped((line, fields), "a total", "total_rows")
+            elif self._is_note(fields):
+                yield from self._unless_skipped((line, fields), "a note", "note_rows")
             else:
                 yield line, fields
 
@@ -91,13 +100,24 @@ class _Body:
 
     def _repeats_header(self, line: int, fields: list[str]) -> bool:
         """Recognises the header of a second file, where two were joined end to end."""
-        if self._width == 1 or _as_label(fields[0]) not in self._labels:
+        if self._width == 1 or not any(_as_label(each) in self._labels for each in fields[:2] if each):
             return False
         labels = self._as_labels(fields)
-        if labels != self._labels and sorted(labels) == sorted(self._labels):
-            message = "this line is the header again, with its columns in another order; save each part as a file"
-            raise Refused(Problem(message, self._header.path, line))
-        return labels == self._labels
+        if labels == self._labels:
+            return True
+        named = set(self._labels) - {""}
+        if sorted(labels) == sorted(self._labels):
+            difference = "its columns in another order"
+        elif len(named.intersection(labels)) >= max(2, len(named) / 2):
+            difference = "other columns"
+        else:
+            return False
+        message = f"this line is the header again, with {difference}; save each part as a file"
+        raise Refused(Problem(message, self._header.path, line))
+
+    def _is_note(self, fields: list[str]) -> bool:
+        """Recognises a footnote, or a second file's title, to which a spreadsheet has added empty fields."""
+        return self._width > 1 and not filled(fields[1:]) and bool(self._note.match(fields[0].strip().lower()))
 
     def _is_units(self, line: int, fields: list[str]) -> bool:
         """The row of units comes again below a repeated header."""

@@ -1,15 +1,16 @@
-"""Recognises the rows that people put around a table: its units, and its totals."""
+"""Recognises the rows that people put around a table: its units, its totals and its notes."""
 
 import re
 from collections.abc import Sequence
 
-from shared.tabular.sheet import filled_at
+from shared.tabular.sheet import filled, filled_at
 
 TOTAL_START = r"grand|sub|total|sum|average|mean|count|row|record|\(|[0-9]++ r"
 """How every label of `_TOTAL` begins. A batch in which no first field begins so is not searched for totals."""
 _COUNT = r"\(?\d+ (rows?|records?)( \w+)?\)?\.?"
 _WORD = r"(grand |sub-? ?)?totals?|sum|average|mean|(row |record )?count"
 _TOTAL = re.compile(rf"({_WORD})( rows| records| patients| ?\(.*\))?(:? ?[\d,]+|:)?|{_COUNT}")
+_MANY_WORDS = 3
 _NUMBER = re.compile(r"[-+<>]?[\d.,]+")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|%|°.|(?!n/a$)\S+/[a-zµμ]\S*|[kmcdµμunp]?(g|l|m|mol|s)|mm ?hg|bpm|lbs?|in|iu|units?|"
@@ -31,6 +32,12 @@ def is_total(fields: Sequence[str]) -> bool:
 def may_be_a_name(fields: Sequence[str]) -> bool:
     """Whether what `is_total` recognises could as well be the full row of a patient called Sum or Total."""
     return fields[0].strip().lower() in ("total", "sum", "average", "mean", "count") and all(map(str.strip, fields))
+
+
+def note_start(rows: Sequence[Sequence[str]]) -> str:
+    """A pattern for how a note begins: with a mark, or with over twice the words of any first field among `rows`."""
+    most_words = max((len(row[0].split()) for row in rows if filled(row) > 1), default=_MANY_WORDS)
+    return rf"[*†‡]|(?:notes?|sources?) ?:|(?:\S++ ++){{{2 * max(most_words, 1)}}}\S"
 
 
 def is_units(fields: Sequence[str], below: Sequence[Sequence[str]], *, is_expected: bool) -> bool:

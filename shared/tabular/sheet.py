@@ -51,6 +51,8 @@ class Layout:
     """A row that looks like a spreadsheet's total is refused unless this says what it is."""
     units_row: Literal["skip", "keep"] | None = None
     """So is a first row that looks like the columns' units."""
+    note_rows: Literal["skip", "keep"] | None = None
+    """And a row that has only a first field, which looks like a note."""
     backslash_escapes: bool = False
     r"""Reads `\"` and `\\` as a quotation mark and a backslash, as Usagi writes them."""
 
