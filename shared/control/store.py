@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import asyncpg
 from pydantic import JsonValue
-from sqlalchemy import CursorResult, Executable, TextClause, exc, insert, text
-from sqlalchemy.dialects import postgresql
+from sqlalchemy import CursorResult, Executable, TextClause, exc, insert, make_url, text
 from sqlalchemy.event import listen
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
@@ -21,6 +20,7 @@ from shared.control.tables import audit
 from shared.events.models import Event
 
 _NAME = "the control store"
+_DRIVER = "postgresql+asyncpg://"
 _SESSION = {
     "application_name": "nightrounds",
     # A process that freezes inside a transaction must not hold its row locks against the others.
@@ -73,7 +73,7 @@ class Store:
         self.dsn = Connection(url=url).dsn
         self.announce = announce
         self.engine = create_async_engine(
-            "postgresql+asyncpg://", async_creator=self.connect, pool_size=8, max_overflow=16, hide_parameters=True
+            _DRIVER, async_creator=self.connect, pool_size=8, max_overflow=16, hide_parameters=True
         )
         listen(self.engine.sync_engine, "checkout", _refuse_closed)
         self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
@@ -128,7 +128,7 @@ class Store:
 @cache
 def _for_asyncpg(statement: TextClause) -> tuple[str, list[str]]:
     """Numbers a statement's parameters, and gives their names in that order."""
-    compiled = statement.compile(dialect=postgresql.asyncpg.dialect())
+    compiled = statement.compile(dialect=make_url(_DRIVER).get_dialect()())
     return compiled.string, compiled.positiontup or []
 
 

@@ -271,10 +271,12 @@ class Build:
         return f" in {' or '.join(list(read)[:5])}.{hint}"
 
     def _refused_read(self, error: asyncpg.PostgresError) -> str | None:
-        """Names the table that `nightrounds.require_given` refused. Users' SQL can raise the same, with any text."""
+        """Names the table that `nightrounds.require_given` refused, if that is what the error is."""
         name = error.as_dict().get("table_name")
-        is_a_table = name in self.job.base or name in self.job.pipeline.owners
-        return name if isinstance(error, asyncpg.AssertError) and is_a_table else None
+        if not (name and isinstance(error, asyncpg.AssertError)):
+            return None
+        # Users' SQL can raise the same error with a row's value for the name.
+        return name if name in self.job.base or name in self.job.pipeline.owners else "copy of a table"
 
     def _hidden_dependency(self, tables: list[str]) -> TaskFailed:
         message = (

@@ -133,7 +133,7 @@ def test_an_error_that_poses_as_a_refused_read_is_not_repeated(project):
 
     task = project.write({"transformers/a.sql": query}).run()["transformers/a"]
 
-    assert task.reason == "sql_error"
+    assert task.state == "failed"
     assert "Zebulon" not in task.message
 
 
