@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from shared.definitions.task import Task
 from shared.lineage.columns import Tracer
+from shared.lineage.json_keys import key_readers
 from shared.lineage.shapes import ColumnSource, Shape, Untraceable
 from shared.pipeline.loading import Pipeline
-from shared.sql.functions import tokens_with_bodies
+from shared.sql.functions import all_tokens
 from shared.sql.references import find_table_queries
 from shared.sql.script import Script
-from shared.sql.tokens import SqlToken, tokenize
+from shared.sql.tokens import SqlToken
 
 _BEFORE_A_STAR = ("select", "all", "distinct", ",", ".", ")")
 
@@ -40,7 +41,7 @@ class ColumnReaders:
         """
         holders = {table}  # the tables that may have the column
         readers = []
-        is_named = False
+        naming = []
         for task in self.pipeline.tasks.values():
             reads = [read for read in task.reads if read.table in holders]
             if not reads:
@@ -58,11 +59,14 @@ class ColumnReaders:
                 readers.append(task.id)
             if passes_it_on:
                 holders.update(task.produces)
-            is_named |= names_it and task.settings.enabled and task.stage != "reports"
-        return is_named, tuple(readers)
+            if names_it:
+                naming.append(task)
+        naming += key_readers(self.pipeline.tasks.values(), holders, column)
+        is_named = any(task.settings.enabled and task.stage != "reports" for task in naming)
+        return is_named, tuple(dict.fromkeys([*readers, *(task.id for task in naming)]))
 
     def _use(self, task: Task, script: Script, holders: Collection[str], column: str) -> _Use:
-        tokens = tokens_with_bodies(script) if script.defines else tokenize(script.text)
+        tokens = all_tokens(script)
         places = sum(token.is_name and token.value == column for token in tokens)
         has_star = _selects_every_column(tokens)
         has_natural_join = any(token.bare == "natural" for token in tokens)

@@ -91,8 +91,10 @@ def _between_dollar_quotes(text: str, string: SqlToken) -> tuple[int, int]:
     return start, string.end - quote_length
 
 
-def tokens_with_bodies(file: Script) -> list[SqlToken]:
+def all_tokens(file: Script) -> list[SqlToken]:
     """Returns a file's tokens, and those inside each function's body, which is otherwise one string."""
+    if not file.defines:
+        return tokenize(file.text)
     found: list[SqlToken] = []
     for tokens in _definitions(tokenize(file.text)):
         found += [*tokens, *_body(file.path, file.text, tokens)]

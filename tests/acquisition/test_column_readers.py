@@ -26,6 +26,9 @@ def is_named(*queries, function=None):
         ["select id from ehr.encounters where exists (select from ehr.conditions where status = 'active')"],
         [f"with active as (select c.* {JOIN}) select status from active"],
         [f"select c.* {JOIN}", "select status from custom.q0"],
+        ["select to_jsonb(e) ->> 'id' as id, 'no status' as why from ehr.encounters e"],
+        [f"select c.extra ->> 'status' {JOIN}"],
+        ["select jsonb_build_object('status', 'final', 'id', to_jsonb(e.id)) from ehr.encounters e"],
     ],
 )
 def test_another_table_s_column_of_that_name_does_not_count(queries):
@@ -48,6 +51,10 @@ def test_another_table_s_column_of_that_name_does_not_count(queries):
         ["select all * from ehr.encounters", "select status from custom.q0"],
         ["table ehr.encounters", "select status from custom.q0"],
         ["create temp table t as table ehr.encounters; table t", "select status from custom.q0"],
+        ["select to_jsonb(e) ->> 'status' from ehr.encounters e"],
+        ["select jsonb_path_query(jsonb_agg(e.*), '$[*].status') from ehr.encounters e"],
+        ["table ehr.encounters", "select row_to_json(q) #>> '{status}' from custom.q0 q"],
+        ["select to_json(e) j from ehr.encounters e", "select j from custom.q0", "select j -> 'status' from custom.q1"],
     ],
 )
 def test_it_counts_if_it_is_read_or_lineage_cannot_tell(queries):
@@ -60,6 +67,7 @@ def test_it_counts_if_it_is_read_or_lineage_cannot_tell(queries):
         ("text as $$ select max(status) from ehr.encounters $$", "select f()", True),
         ("text as 'select max(status) from ehr.encounters'", "select f()", True),
         ("setof ehr.encounters as $$ select * from ehr.encounters $$", "select status from f()", True),
+        ("setof jsonb as $$ select to_jsonb(e) from ehr.encounters e $$", "select f() ->> 'status'", True),
         ("bigint as $$ select count(*) from ehr.encounters $$", "select f(), status from ehr.conditions", False),
     ],
 )
