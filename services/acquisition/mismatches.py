@@ -13,7 +13,7 @@ def table_mismatches(plan: AcquisitionPlan, source: Source) -> Iterator[str]:
     If that is because a folder has nothing to read, one message says so instead.
     """
     missing = list(_missing_tables(plan, source))
-    why_empty = getattr(source, "why_empty", None) if missing else None  # a database has none
+    why_empty = source.why_empty if missing else None
     yield from [why_empty] if why_empty else missing
     entries = {name: plan.entry_for(name) for name in source.tables}
     for entry, table in (plan.tables or {}).items():

@@ -16,7 +16,6 @@ from shared.base.connections import Connection, find_connection
 from shared.base.faults import first_cause
 from shared.runs.outcome import Outcome, TaskFailed
 from shared.runs.states import Reason
-from shared.sources.files.mentions import FileMentions
 from shared.sources.notes import SourceNotes
 from shared.sources.opening import open_source
 from shared.sources.plans import AcquisitionPlan
@@ -94,10 +93,9 @@ class _Acquisition:
         return Outcome(rows=rows, warnings=tuple(warnings), details=self.details())
 
     async def _keep_file_names(self, source: Source) -> None:
-        """Lets holders of `phi` find the files that messages call by a number. A database has none."""
-        mentions: FileMentions | None = getattr(source, "mentions", None)
-        if mentions and mentions.mentioned:
-            files: JsonValue = [{"file": name, "path": path} for name, path in mentions.mentioned.items()]
+        """Lets holders of `phi` find the files that messages call by a number."""
+        if source.numbered_files:
+            files: JsonValue = [{"file": name, "path": path} for name, path in source.numbered_files.items()]
             await keep_evidence(self._job.warehouse, self._job.build, self._job.task.id, "files", files)
 
     def _published_notes(self) -> dict[str, SourceNotes]:

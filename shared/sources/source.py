@@ -106,6 +106,16 @@ class Source(Protocol):
     """The tables that the plan takes, by their names in the warehouse."""
     warnings: list[str]
 
+    @property
+    def why_empty(self) -> str | None:
+        """Why a folder has no tables at all, if that is so."""
+        return None
+
+    @property
+    def numbered_files(self) -> Mapping[str, str]:
+        """The path of each file that a message has called by its number. Only holders of `phi` may see it."""
+        return {}
+
     async def copy(self, request: CopyRequest, target: CopyTarget) -> CopyResult:
         """Copies one table into `target`. It may be called for several tables at once."""
 

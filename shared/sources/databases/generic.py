@@ -30,6 +30,7 @@ from shared.sources.source import (
     CopyRequest,
     CopyResult,
     CopyTarget,
+    Source,
     SourceTable,
     choose_tables,
     unreadable,
@@ -47,7 +48,7 @@ _DIALECTS: dict[str, type[Dialect]] = {
 _NO_SNAPSHOT = "its storage engine has no snapshots, so it may not agree with the other tables"
 
 
-class DatabaseSource:
+class DatabaseSource(Source):
     """A source that is read through one SQLAlchemy connection.
 
     The driver blocks, so the connection belongs to `thread`. Every method but `copy` and

@@ -30,6 +30,7 @@ from shared.sources.source import (
     CopyRequest,
     CopyResult,
     CopyTarget,
+    Source,
     SourceTable,
     choose_tables,
     unreadable,
@@ -46,7 +47,7 @@ _SNAPSHOT_TRIES = 3
 _NOT_UTF8 = ". If the database is SQL_ASCII, give the table its text's `encoding`, such as cp1252 or latin1."
 
 
-class PostgresSource:
+class PostgresSource(Source):
     def __init__(self, dsn: str, zone: str, sessions: AsyncExitStack) -> None:
         self._dsn = dsn
         self._zone = zone

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,7 +26,7 @@ from shared.sources.fhir.spool import Copy, Spool
 from shared.sources.files.mentions import FileMentions
 from shared.sources.plans import AcquisitionPlan
 from shared.sources.rows import copy_csv, explain_refusal
-from shared.sources.source import CopyRequest, CopyResult, CopyTarget, SourceTable, unreadable
+from shared.sources.source import CopyRequest, CopyResult, CopyTarget, Source, SourceTable, unreadable
 
 T = TypeVar("T")
 # Any other type is often about no patient, as a Device or a Provenance is.
@@ -43,7 +43,7 @@ class _File:
     modified: datetime
 
 
-class FhirSource:
+class FhirSource(Source):
     """Enter it, `read` each file, call `finish`, and then copy its tables."""
 
     def __init__(self, plan: AcquisitionPlan, mentions: FileMentions, server: str | None = None) -> None:
@@ -64,6 +64,10 @@ class FhirSource:
         self._issues: Counter[Issue] = Counter()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="fhir")
         self._is_closing = False
+
+    @property
+    def numbered_files(self) -> Mapping[str, str]:
+        return self.mentions.mentioned
 
     async def __aenter__(self) -> Self:
         self._spool = await self.in_thread(Spool)

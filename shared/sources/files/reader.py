@@ -34,7 +34,7 @@ from shared.sources.identity_numbers import is_identity_number
 from shared.sources.notes import FilesRecord, SourceNotes
 from shared.sources.plans import AcquisitionPlan, TablePlan, normalized
 from shared.sources.rows import copy_csv, explain_refusal, line_in_file
-from shared.sources.source import CopyRequest, CopyResult, CopyTarget, SourceTable, choose_tables, unreadable
+from shared.sources.source import CopyRequest, CopyResult, CopyTarget, Source, SourceTable, choose_tables, unreadable
 from shared.storage.base import Storage, StoredFile
 from shared.storage.opening import open_storage
 from shared.tabular.reader import SUFFIXES, Sheet, read_sheet
@@ -43,7 +43,7 @@ from shared.tabular.sheet import Batch
 _MOST_WARNINGS = 10
 
 
-class FileSource:
+class FileSource(Source):
     """A source whose tables are files. Creating one lists the files and reads their headers."""
 
     def __init__(self, storage: Storage, plan: AcquisitionPlan, published: Mapping[str, SourceNotes] = {}) -> None:
@@ -63,6 +63,10 @@ class FileSource:
         self._account_for_others(by_table)
         self._files = {table: self._describe(table, entries) for table, entries in self._chosen.items()}
         self.tables = {table: self._as_table(table, files) for table, files in self._files.items()}
+
+    @property
+    def numbered_files(self) -> Mapping[str, str]:
+        return self.mentions.mentioned
 
     @property
     def why_empty(self) -> str | None:
