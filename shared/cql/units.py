@@ -1,4 +1,8 @@
-"""Units of measure: UCUM, a few everyday spellings, and CQL's calendar durations."""
+"""Units of measure: UCUM, a few everyday spellings, and CQL's calendar durations.
+
+ucum_atoms.json has the definitions of the Unified Code for Units of Measure, which is copyright 1999-2024
+Regenstrief Institute, Inc., and is used under its licence: https://ucum.org/license
+"""
 
 import json
 import re
