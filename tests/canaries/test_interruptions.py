@@ -74,6 +74,17 @@ def test_what_a_failed_run_found_is_announced_though_it_is_never_resumed(ward, c
     assert control.rows(told, failed.id, f"canary.%.{ward.name}.few") == [("variance",), ("closed",)]
 
 
+def test_what_a_failed_run_found_is_announced_though_its_warehouse_cannot_be_tidied(ward, control):
+    with (
+        failing_once(control, "disk_full", "insert on events", f"new.routing_key like 'canary.%.{ward.name}.few'"),
+        failing_once(ward.warehouse_as_superuser, "disk_full", "delete on nightrounds.receipts"),
+    ):
+        failed = corrected(ward)
+        eventually(lambda: control.value("select true from mail where id = $1", f"canaries.{failed.build}.few"))
+
+    assert failed["canaries/few"].reason == "disk_full"
+
+
 def test_each_decision_that_took_effect_is_audited_and_announced_once(project, control):
     ward = Ward(project)
     ward.run().succeeded()
