@@ -131,6 +131,7 @@ class Folder:
     def __init__(self, files: Files) -> None:
         check_files(files)
         self._unread = {path: files[path] for path in sorted(files) if not is_outside_pipeline(path)}
+        self.paths = files.keys()
         self._suffixes: dict[str, list[str]] = {}
         self.problems: list[Problem] = []
 

@@ -1,5 +1,7 @@
 """The settings in pipeline.yml."""
 
+from collections.abc import Collection
+
 from pydantic import Field
 
 from shared.base.problems import Problem, Refused
@@ -31,6 +33,11 @@ class PipelineSettings(Definition):
     """The table that says who a patient is, such as `rdm.patient_directory`. Worklists take names from it."""
     omop: OmopSettings | None = None
     """Turns the OMOP stage on."""
+
+
+def settings_path(paths: Collection[str]) -> str:
+    """Which of its two names the file has among a pipeline's paths."""
+    return next(path for path in SETTINGS_PATHS if path in paths)
 
 
 def read_settings(folder: Folder) -> PipelineSettings:

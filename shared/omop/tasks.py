@@ -15,6 +15,7 @@ from shared.definitions.folder import File
 from shared.definitions.omop_settings import OmopSettings
 from shared.definitions.queries import with_vars
 from shared.definitions.reading import ReadContext
+from shared.definitions.settings import settings_path
 from shared.definitions.task import Read, Task, TaskSettings, digest_of
 from shared.definitions.values import Duration
 from shared.definitions.variables import Variables
@@ -130,12 +131,13 @@ def read_omop(context: ReadContext) -> list[Task]:
     """The OMOP tasks. Steps find their sources among the tasks that have been read so far."""
     folder = context.folder
     omop = context.settings.omop
+    path = settings_path(folder.paths)
     concepts = folder.take_one(LOCAL_CONCEPTS)
     files = folder.take("omop")
     if omop is None:
         if files or concepts:
             message = 'the folder omop/ needs a line here, such as `omop: {version: "5.4", vocabulary: athena}`'
-            folder.problems.append(Problem(message, "pipeline.yml"))
+            folder.problems.append(Problem(message, path))
         return []
     with folder.collecting():
         if concepts:
@@ -156,7 +158,7 @@ def read_omop(context: ReadContext) -> list[Task]:
     if len(parsed) == len(by_step):  # otherwise a producer would seem to be missing
         with folder.collecting():
             steps = _step_tasks(parsed, omop)
-    return [*_built_in_tasks(omop, concepts, steps), *steps]
+    return [*_built_in_tasks(path, omop, concepts, steps), *steps]
 
 
 def _parse_step(
@@ -183,14 +185,14 @@ def _with_vars(arrow: Arrow, variables: Variables) -> Arrow:
     return replace(arrow, query=replace(arrow.query, script=with_vars(arrow.query.script, ["as_of"], variables)))
 
 
-def _built_in_tasks(omop: OmopSettings, concepts: File | None, steps: list[Task]) -> list[Task]:
+def _built_in_tasks(path: str, omop: OmopSettings, concepts: File | None, steps: list[Task]) -> list[Task]:
     tables = clinical_tables(omop.version)
     unused = None if omop.thresholds else {"thresholds"}  # stored fingerprints were made without the key
     return [
         Task(
             "acquisition",
             "vocab",
-            "pipeline.yml",
+            path,
             Vocabulary(omop=omop),
             digest_of(omop.version, omop.vocabulary or "", concepts.content if concepts else b""),
             produces=(*(f"vocab.{name}" for name in vocabulary_tables(omop.version)), CODES),
@@ -198,7 +200,7 @@ def _built_in_tasks(omop: OmopSettings, concepts: File | None, steps: list[Task]
         Task(
             "omop",
             PRE,
-            "pipeline.yml",
+            path,
             PreAutomation(omop=omop),
             digest_of(repr(tables)),
             produces=("_cdm.*",),
@@ -207,7 +209,7 @@ def _built_in_tasks(omop: OmopSettings, concepts: File | None, steps: list[Task]
         Task(
             "omop",
             POST,
-            "pipeline.yml",
+            path,
             PostAutomation(omop=omop),
             digest_of(omop.model_dump_json(exclude=unused), *(step.id for step in steps)),
             produces=(*(f"cdm.{name}" for name in tables), REJECTS, UNMAPPED),

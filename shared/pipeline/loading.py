@@ -16,7 +16,7 @@ from shared.definitions.bundle import manifest_of
 from shared.definitions.folder import File, Files, Folder, check_task_count
 from shared.definitions.history import with_history
 from shared.definitions.reading import ReadContext
-from shared.definitions.settings import SETTINGS_PATHS, PipelineSettings, read_settings
+from shared.definitions.settings import PipelineSettings, read_settings, settings_path
 from shared.definitions.task import Task, digest_of
 from shared.exports.studies import Studies, read_studies
 from shared.omop.thresholds import check_thresholds
@@ -134,5 +134,5 @@ def _check_directory(settings: PipelineSettings, owners: Owners, files: Files) -
 
 
 def settings_file(files: Files) -> File:
-    path = next(path for path in SETTINGS_PATHS if path in files)
+    path = settings_path(files)
     return File(path, files[path])

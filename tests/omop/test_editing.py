@@ -6,6 +6,7 @@ import pytest
 
 from nightrounds.demo.omop_design import Drawn, draw
 from shared.base.problems import Conflict, Refused
+from shared.pipeline.loading import load_pipeline
 from tests.harness import client_with
 from tests.omop.clinic import PEOPLE
 from tests.omop.test_files import gzip_bomb, scan_report
@@ -107,3 +108,10 @@ def test_inspect_and_scaffold_from_the_command_line(project, tmp_path):
 
     (tmp_path / "pipeline.yaml").write_text("name: clinic\nomop: {version: '5.4'}")
     assert "the pipeline's CDM is 5.4" in project.cli("omop", "inspect", design.parent).stderr
+
+
+def test_a_problem_with_the_settings_names_the_file_as_it_is_called():
+    with pytest.raises(Refused) as raised:
+        load_pipeline({"pipeline.yaml": b"name: clinic", "omop/people/step.yml": b""})
+
+    assert [problem.path for problem in raised.value.problems] == ["pipeline.yaml"]

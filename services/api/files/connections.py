@@ -3,6 +3,7 @@
 from services.api.access.caller import Caller
 from shared.base.connections import read_connections
 from shared.base.problems import Problem, Refused, did_you_mean
+from shared.definitions.settings import settings_path
 from shared.pipeline.loading import Pipeline
 from shared.storage.opening import SCHEMES
 
@@ -28,5 +29,5 @@ def _storage_named(pipeline: Pipeline) -> dict[str, str]:
     named = {record.path: record.study.recipient for record in pipeline.studies.values()}
     omop = pipeline.settings.omop
     if omop and omop.vocabulary:
-        named["pipeline.yml"] = omop.vocabulary
+        named[settings_path(pipeline.files)] = omop.vocabulary
     return named

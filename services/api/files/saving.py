@@ -28,6 +28,7 @@ from shared.control.tables import blobs, file_versions, pipelines, revisions
 from shared.definitions.bundle import differing_paths
 from shared.definitions.folder import Files, is_outside_pipeline
 from shared.definitions.provenance import Submission
+from shared.definitions.settings import settings_path
 from shared.events.models import PipelineEvent
 from shared.pipeline.loading import Pipeline
 from shared.pipeline.validation import validate
@@ -64,7 +65,7 @@ async def check(caller: Caller, files: Files, name: str | None = None, known_goo
     finally:
         parser.terminate()
     if name is not None and pipeline.name != name:
-        raise Refused(Problem(f'this names the pipeline "{pipeline.name}", not "{name}"', "pipeline.yml"))
+        raise Refused(Problem(f'this names the pipeline "{pipeline.name}", not "{name}"', settings_path(files)))
     return pipeline
 
 

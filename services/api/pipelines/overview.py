@@ -13,7 +13,7 @@ from shared.base.queries import read_query
 from shared.control.revisions import current_revision, read_manifest
 from shared.control.tables import blobs, pipelines, runs, ticks
 from shared.definitions.folder import Folder
-from shared.definitions.settings import PipelineSettings, read_settings
+from shared.definitions.settings import PipelineSettings, read_settings, settings_path
 from shared.runs.outcome import Tables
 from shared.warehouse.releases import published_tables
 from shared.warehouse.status import TableStatus
@@ -60,7 +60,7 @@ async def settings_of(caller: Caller, name: str) -> PipelineSettings:
     """Reads pipeline.yml alone, since loading the whole of a large pipeline would take seconds."""
     revision = await current_revision(caller.store, name)
     manifest = await read_manifest(caller.store, revision)
-    path = "pipeline.yml" if "pipeline.yml" in manifest else "pipeline.yaml"
+    path = settings_path(manifest)
     found = await caller.store.execute(select(blobs.c.content).where(blobs.c.sha256 == manifest[path]))
     return read_settings(Folder({path: found.scalar_one()}))
 
