@@ -29,7 +29,7 @@ class Client:
             base_url=f"{settings.url}/api/v1",
             headers={"Authorization": f"Bearer {settings.require('token')}"},
             timeout=httpx.Timeout(600, connect=10),
-            # Plain HTTP has no certificate to check, and loading the authorities is a tenth of a short command.
+            # Loading the authorities is a tenth of a short command. Plain HTTP needs none, and no redirect is followed.
             verify=False if settings.url.startswith("http://") else _authorities(),
             # A proxy named in the environment cannot reach this machine's loopback.
             mounts={"all://127.0.0.1": None, "all://localhost": None},

@@ -68,6 +68,12 @@ class Job:
         """Marks its sessions, so that a retry or a cancel can end them."""
         return f"{APPLICATION} {self.build} {_short_hash(self.task.id)}"
 
+    @property
+    def given(self) -> list[str]:
+        """The relations that a published view may lead its SQL to: its inputs, and the history that it goes on from."""
+        history = self.base.get(self.task.history or "")
+        return [table.relation for table in (*self.inputs.values(), history) if table]
+
     @asynccontextmanager
     async def as_owner(self) -> AsyncIterator["asyncpg.Connection"]:
         """Opens a transaction of the owner's that is marked as the job's. Use it for whatever locks a table."""
@@ -242,8 +248,10 @@ class Build:
         except asyncpg.PostgresError as error:
             if is_transient(error):
                 raise
-            if refused := self._refused_read(error):
-                raise self._hidden_dependency([refused]) from None
+            if isinstance(error, asyncpg.AssertError) and (name := error.as_dict().get("table_name")):
+                # This is `nightrounds.require_given`, or else users' SQL, which could put a row's value there.
+                is_a_table = name in self.job.base or name in self.job.pipeline.owners
+                raise self._hidden_dependency([name] if is_a_table else []) from None
             if statement:
                 message = while_running(error)
             else:
@@ -270,17 +278,10 @@ class Build:
             hint += f" The source has no {absent[0]}, so only its plan's `columns` can give it that column."
         return f" in {' or '.join(list(read)[:5])}.{hint}"
 
-    def _refused_read(self, error: asyncpg.PostgresError) -> str | None:
-        """Names the table that `nightrounds.require_given` refused, if that is what the error is."""
-        name = error.as_dict().get("table_name")
-        if not (name and isinstance(error, asyncpg.AssertError)):
-            return None
-        # Users' SQL can raise the same error with a row's value for the name.
-        return name if name in self.job.base or name in self.job.pipeline.owners else "copy of a table"
-
     def _hidden_dependency(self, tables: list[str]) -> TaskFailed:
+        read = f"the published {', '.join(tables)}" if tables else "a published table"
         message = (
-            f"this read the published {', '.join(tables)} through a view or a function, and not the table that "
+            f"this read {read} through a view or a function, and not the table that "
             "this run gives. Name the table in the SQL itself, or in a function in functions/."
         )
         return TaskFailed(Reason.HIDDEN_DEPENDENCY, self.job.task.problem(message))
@@ -333,7 +334,7 @@ async def build_once(job: Job, builder: Builder) -> Outcome:
             set local application_name = {literal(job.application_name)};
             set local timezone = {literal(job.pipeline.settings.timezone)};
             set local search_path = {ident(job.scratch)}, public;
-            set local nightrounds.given = {literal(json.dumps([table.relation for table in job.inputs.values()]))};
+            set local nightrounds.given = {literal(json.dumps(job.given))};
         """)
         try:
             receipt = await connection.fetchval(

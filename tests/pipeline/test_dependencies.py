@@ -1,5 +1,6 @@
 """Order comes from reading the SQL, and the SQL runs as written on the run's own tables."""
 
+import asyncpg
 import pytest
 import yaml
 
@@ -88,7 +89,8 @@ def test_reading_a_published_table_through_a_view_is_a_hidden_dependency(project
     assert "custom.a" in task.message
 
 
-READ_A = "execute 'select max(n) from custom.a' into found_n;"
+# No row matches, so a condition that is left to the join would never be tried.
+READ_A = "execute 'select count(a.n) from generate_series(2, 2) n left join custom.a using (n)' into found_n;"
 UNLOCKED_READS = {
     "in a block that ends in a caught exception": (
         f"begin {READ_A} perform 1 / 0; exception when others then return found_n; end",
@@ -116,6 +118,37 @@ def test_a_read_of_a_published_table_that_leaves_no_lock_is_a_hidden_dependency(
     assert task.reason == "hidden_dependency"
     assert "custom.a" in task.message
     assert project.rows("table custom.a") == [(1,)]
+
+
+def test_a_view_that_an_older_version_published_is_guarded_by_the_next_release(project):
+    project.write({"transformers/a.sql": "select 1 as n"}).run().succeeded()
+    server = project.warehouse_as_superuser
+    inner, query = server.rows("select viewname, definition from pg_views where viewname like 'custom.a%'")[0]
+    server.execute(f'create or replace view nr_views."{inner}" as {query.partition("WHERE")[0]}')
+    assert project.run()["transformers/a"].reason == "reused"
+
+    with pytest.raises(asyncpg.AssertError):
+        project.warehouse.execute("set nightrounds.given = '[]'; table custom.a")
+
+
+def test_the_guard_leaves_no_trace_in_an_analysts_plan(project):
+    project.write({"transformers/a.sql": "select 1 as n"}).run().succeeded()
+
+    plan = project.rows("explain select * from generate_series(1, 9) n left join custom.a using (n)")
+
+    assert "Filter" not in str(plan)
+
+
+def test_a_task_may_read_its_own_history_through_a_view(project):
+    keeping = "/*---\nkey: [n]\nhistory: true\n*/ "
+    project.write({"transformers/a.sql": keeping + "select 1 as n"}).run().succeeded()
+    project.warehouse.execute(
+        "create view public.past as table custom.a_history; grant select on public.past to public"
+    )
+
+    project.write({"transformers/a.sql": keeping + "select max(n) + 1 as n from public.past"}).run().succeeded()
+
+    assert project.rows("table custom.a") == [(2,)]
 
 
 def test_a_view_may_be_read_where_the_published_table_is_the_one_that_the_run_gives(project):

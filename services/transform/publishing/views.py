@@ -26,6 +26,7 @@ Columns = dict[str, str]
 """Each column's type and collation, in order."""
 
 _COLUMNS = read_query(__file__, "view_columns")
+_UNGUARDED = read_query(__file__, "unguarded_views")
 _STATUS_COLUMNS = [
     "table_name",
     "task",
@@ -82,13 +83,16 @@ async def plan_views(
     dropped = {name: view for name, view in changed.items() if not _starts_with(new.get(name), old[name])}
     dependents = await dependent_views(connection, {view: new.get(name) for name, view in dropped.items()})
 
+    kept = [name for name in old.keys() & tables.keys() if tables[name] == before[name].relation]
+    unguarded = {view for (view,) in await connection.fetch(_UNGUARDED, list(map(_inner, kept)))}
+
     statements = [f"drop view {view.relation}" for view in reversed(dependents)]
     statements += [f"drop view {_public(name)}, {_inner(name)}" for name in dropped]
     for schema in sorted({split_name(name)[0] for name in new.keys() - old.keys()}):
         statements.append(_schema(schema, reader))
     for name, relation in tables.items():
         has_new_columns = name in changed or name not in old
-        if has_new_columns or relation != before[name].relation:
+        if has_new_columns or relation != before[name].relation or _inner(name) in unguarded:
             is_given = f"nightrounds.require_given({literal(after[name].name)}, {literal(relation)})"
             statements.append(_inner_view(name, f"select {idents(list(new[name]))} from {relation} where {is_given}"))
         if has_new_columns:
