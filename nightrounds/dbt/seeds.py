@@ -24,6 +24,7 @@ _AS_DBT_READS = {
     "total_rows": "keep",
     "units_row": "keep",
     "note_rows": "keep",
+    "header_rows": "keep",
 }
 """Turns off each judgement that our reader makes of a file, and dbt's does not."""
 _NOT_PRIVATE = (

@@ -40,7 +40,9 @@ class LayoutSettings(Definition):
     units_row: Literal["skip", "keep"] | None = None
     """What to do with the first row under the header, where that may hold the columns' units."""
     note_rows: Literal["skip", "keep"] | None = None
-    """What to do with a row that has only a first field, where that reads as a footnote."""
+    """What to do with a row that has one field, where that reads as a footnote."""
+    header_rows: Literal["skip", "keep"] | None = None
+    """What to do with a row that looks like the header again, with some columns renamed."""
 
     @property
     def layout(self) -> Layout:

@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 from shared.base.problems import Problem, Refused
-from shared.tabular.header import HEADER_HINT, Header
-from shared.tabular.margins import TOTAL_START, is_total, may_be_a_name, note_start
-from shared.tabular.names import column_name, distinct_names, trimmed
+from shared.tabular.header import HEADER_HINT, MOST_NOTES, Header
+from shared.tabular.margins import TOTAL_START, is_lone_text, is_total, is_units, may_be_a_name, note_start
+from shared.tabular.names import distinct_names, trimmed
+from shared.tabular.repeats import Repeat, Repeats
 from shared.tabular.sheet import Batch, Record, Sheet, filled
 
 
@@ -35,16 +37,14 @@ class _Body:
     def __init__(self, header: Header) -> None:
         self._header = header
         self._width = len(header.names)
-        self._labels = self._as_labels(header.written)
-        first_words = "|".join({re.escape(label.partition(" ")[0]) for label in self._labels})
+        self._repeats = Repeats(header)
         self._note = re.compile(note_start(header.below))
-        # These find a first field, and a second, with which a record may be something other than a row.
-        self._unusual = (
-            re.compile(rf"\n(?:\s|\ufeff|(?:{first_words})\s|{TOTAL_START}|{self._note.pattern})"),
-            re.compile(rf"\n *(?:{first_words})\s"),
-        )[: self._width]
+        # Finds a first field with which a record may be a gap, a total or a note.
+        self._unusual_start = re.compile(rf"\n(?:\s|{TOTAL_START}|{self._note.pattern})")
         self._waiting: list[Record] = []
         """Records such as `Sum,40`, which are patients if a row follows them, and otherwise totals."""
+        self._past_gap: list[Record] | None = None
+        """The lone fields since a blank line, which are rows if a row follows them, and otherwise footnotes."""
         self._follows_header = False
         """Whether the last record that was not blank was the header again."""
         self.skipped = Counter(title_lines=header.title_lines)
@@ -53,81 +53,99 @@ class _Body:
         """Yields the records as rows, without those that are blank, a repeated header, or to be skipped."""
         for batch in batches:
             yield batch if self._is_plain(batch) else self._as_rows(self._kept(batch))
-        yield self._as_rows(self._settle(are_totals=True))
+        yield self._as_rows(chain(self._settle_totals(are_totals=True), self._settle_notes(are_notes=True)))
 
     def _is_plain(self, batch: Batch) -> bool:
         """Whether every record is surely a row as it stands, which is much quicker to see for many at once."""
         is_even = all(self._header.names) and set(map(len, batch.rows)) == {self._width}
-        if not is_even or self._waiting or self._follows_header or self._header.units_line in batch.lines:
+        is_unsettled = self._waiting or self._past_gap is not None or self._follows_header
+        if not is_even or is_unsettled or self._header.units_line in batch.lines:
             return False
-        for place, unusual in enumerate(self._unusual):
-            column = "\n".join(["", *[fields[place] for fields in batch.rows], ""])
-            if unusual.search(column.lower()):
-                return False
-        return True
+        first_column = "\n".join(["", *[fields[0] for fields in batch.rows], ""])
+        return not (self._unusual_start.search(first_column.lower()) or self._repeats.may_be_among(batch.rows))
 
     def _kept(self, batch: Batch) -> Iterator[Record]:
         for line, fields in zip(*batch, strict=True):
+            record = line, fields
             padded = self._padded(fields)
             is_blank = not any(map(str.strip, fields))
             is_a_total = not is_blank and is_total(padded)
             if is_a_total and may_be_a_name(padded[: self._width]):
-                self._waiting.append((line, fields))
+                yield from self._settle_notes(are_notes=False)
+                self._waiting.append(record)
                 continue
             if self._waiting:
                 is_a_gap_or_note = filled(fields) < 2
-                yield from self._settle(are_totals=is_a_total or is_a_gap_or_note)
+                yield from self._settle_totals(are_totals=is_a_total or is_a_gap_or_note)
             if is_blank:
                 self.skipped["blank_rows"] += 1
-                continue
-            is_units = self._is_units(line, fields)
-            self._follows_header = self._repeats_header(line, fields)
-            if self._follows_header:
-                self.skipped["repeated_headers"] += 1
-            elif is_units:
-                yield from self._unless_skipped((line, fields), "the columns' units", "units_row")
-            elif is_a_total:
-                yield from self._unless_skipped((line, fields), "a total", "total_rows")
-            elif self._is_note(fields):
-                yield from self._unless_skipped((line, fields), "a note", "note_rows")
+                self._past_gap = self._past_gap or []
+            elif self._past_gap is not None and not is_a_total and self._may_be_footnote(fields):
+                self._past_gap.append(record)
             else:
-                yield line, fields
+                yield from self._sorted_out(record, is_a_total=is_a_total)
 
-    def _settle(self, *, are_totals: bool) -> Iterator[Record]:
+    def _sorted_out(self, record: Record, *, is_a_total: bool) -> Iterator[Record]:
+        """Yields a record that need not wait for the next, if it is a row."""
+        line, fields = record
+        is_of_units = self._is_units(line, fields)
+        repeat = self._repeats.kind_of(self._padded(fields))
+        self._follows_header = repeat is not None
+        if self._past_gap is not None:
+            yield from self._settle_notes(are_notes=is_a_total or repeat is not None)
+        if repeat:
+            yield from self._unless_header(record, repeat)
+        elif is_of_units:
+            yield from self._unless_skipped(record, "the columns' units", "units_row")
+        elif is_a_total:
+            yield from self._unless_skipped(record, "a total", "total_rows")
+        elif self._is_note(fields):
+            yield from self._unless_skipped(record, "a note", "note_rows")
+        else:
+            yield record
+
+    def _settle_totals(self, *, are_totals: bool) -> Iterator[Record]:
         waiting, self._waiting = self._waiting, []
         for record in waiting:
             yield from self._unless_skipped(record, "a total", "total_rows") if are_totals else [record]
 
-    def _repeats_header(self, line: int, fields: list[str]) -> bool:
-        """Recognises the header of a second file, where two were joined end to end."""
-        if self._width == 1 or not any(_as_label(each) in self._labels for each in fields[:2] if each):
-            return False
-        labels = self._as_labels(fields)
-        if labels == self._labels:
-            return True
-        named = set(self._labels) - {""}
-        if sorted(labels) == sorted(self._labels):
-            difference = "its columns in another order"
-        elif len(named.intersection(labels)) >= max(2, len(named) / 2):
-            difference = "other columns"
-        else:
-            return False
-        message = f"this line is the header again, with {difference}; save each part as a file"
-        raise Refused(Problem(message, self._header.path, line))
+    def _settle_notes(self, *, are_notes: bool) -> Iterator[Record]:
+        waiting, self._past_gap = self._past_gap or [], None
+        for record in waiting:
+            is_a_note = are_notes or self._is_note(record[1])
+            yield from self._unless_skipped(record, "a note", "note_rows") if is_a_note else [record]
+
+    def _may_be_footnote(self, fields: list[str]) -> bool:
+        return self._width > 1 and len(self._past_gap or ()) < MOST_NOTES and is_lone_text(fields)
 
     def _is_note(self, fields: list[str]) -> bool:
-        """Recognises a footnote, or a second file's title, to which a spreadsheet has added empty fields."""
-        return self._width > 1 and not filled(fields[1:]) and bool(self._note.match(fields[0].strip().lower()))
+        """Recognises a note, or a second file's title, wherever it stands."""
+        return self._width > 1 and bool(self._note.match(fields[0].strip().lower())) and is_lone_text(fields)
+
+    def _unless_header(self, record: Record, repeat: Repeat) -> list[Record]:
+        if repeat is Repeat.SAME:
+            self.skipped["repeated_headers"] += 1
+            return []
+        would_skip = self._header.layout.header_rows == "skip"
+        if repeat is Repeat.REORDERED or (repeat is Repeat.RENAMED_AND_MOVED and would_skip):
+            message = "this line is the header again, with its columns in another order; save each part as a file"
+            raise Refused(Problem(message, self._header.path, record[0]))
+        return self._unless_skipped(record, "the header again, with some columns renamed", "header_rows")
 
     def _is_units(self, line: int, fields: list[str]) -> bool:
-        """The row of units comes again below a repeated header."""
+        """A row of units may come again below a repeated header, and must then be the same."""
         header = self._header
-        if header.units_line is None:
+        if not self._follows_header:
+            return line == header.units_line
+        if header.units_line and _folded(fields) == _folded(header.below[0]):
+            return True
+        with_numbers = [row for row in header.below if any(map(str.isdigit, "".join(row)))]
+        if not is_units(fields, with_numbers, is_expected=False):
             return False
-        return line == header.units_line or (self._follows_header and fields == header.below[0])
-
-    def _as_labels(self, fields: list[str]) -> list[str]:
-        return [_as_label(each) for each in fields[: self._width]]
+        if header.units_line and header.layout.units_row != "keep":
+            message = "this line gives other units than the first part's; save each part as a file"
+            raise Refused(Problem(message, header.path, line))
+        return True
 
     def _unless_skipped(self, record: Record, what: str, setting: str) -> list[Record]:
         choice = getattr(self._header.layout, setting)
@@ -175,6 +193,5 @@ class _Body:
         return Refused(Problem(message, self._header.path, line))
 
 
-def _as_label(field: str) -> str:
-    """After a second file's byte-order mark, the CSV reader takes a name's quotes for a part of it."""
-    return column_name(field).strip('"')
+def _folded(fields: list[str]) -> dict[int, str]:
+    return {place: each.strip().lower() for place, each in enumerate(fields) if each.strip()}

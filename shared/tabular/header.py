@@ -12,8 +12,8 @@ from shared.tabular.sheet import Layout, Record, filled, filled_at
 
 SAMPLE = 100
 """How many records are looked at."""
-_MOST_NOTES = 10
-"""A block of notes above the header has fewer records than this."""
+MOST_NOTES = 10
+"""A block of notes has fewer records than this."""
 HEADER_HINT = "`header_line` says which line is the header"
 # A number other than a year, a date, or the start of a UUID.
 _VALUE = re.compile(r"(?!(19|20)\d\d$)[-+]?\d[\d.,/:TZ +-]*|[0-9a-f]{8}-[0-9a-f]{4}-.*")
@@ -26,7 +26,7 @@ def header_index(records: Sequence[Record]) -> int:
     followed by a gap, and then by a wider table.
     """
     first = next((index for index, (_, fields) in enumerate(records) if filled(fields) > 1), 0)
-    for index in range(first + 1, min(len(records), first + _MOST_NOTES)):
+    for index in range(first + 1, min(len(records), first + MOST_NOTES)):
         line, fields = records[index]
         previous_line, previous = records[index - 1]
         previous_end = previous_line + sum(each.count("\n") for each in previous)

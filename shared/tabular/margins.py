@@ -10,7 +10,7 @@ TOTAL_START = r"grand|sub|total|sum|average|mean|count|row|record|\(|[0-9]++ r"
 _COUNT = r"\(?\d+ (rows?|records?)( \w+)?\)?\.?"
 _WORD = r"(grand |sub-? ?)?totals?|sum|average|mean|(row |record )?count"
 _TOTAL = re.compile(rf"({_WORD})( rows| records| patients| ?\(.*\))?(:? ?[\d,]+|:)?|{_COUNT}")
-_MANY_WORDS = 3
+_ID = re.compile(r"(?=.*\d)\S+")
 _NUMBER = re.compile(r"[-+<>]?[\d.,]+")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|%|°.|(?!n/a$)\S+/[a-zµμ]\S*|[kmcdµμunp]?(g|l|m|mol|s)|mm ?hg|bpm|lbs?|in|iu|units?|"
@@ -35,9 +35,16 @@ def may_be_a_name(fields: Sequence[str]) -> bool:
 
 
 def note_start(rows: Sequence[Sequence[str]]) -> str:
-    """A pattern for how a note begins: with a mark, or with over twice the words of any first field among `rows`."""
-    most_words = max((len(row[0].split()) for row in rows if filled(row) > 1), default=_MANY_WORDS)
-    return rf"[*†‡]|(?:notes?|sources?) ?:|(?:\S++ ++){{{2 * max(most_words, 1)}}}\S"
+    """A pattern for a first field that is a note if it stands alone: a label, or words where `rows` have ids."""
+    firsts = [row[0].strip() for row in rows if filled(row) > 1]
+    has_ids = 10 * sum(1 for each in firsts if _ID.fullmatch(each)) > 9 * len(firsts)
+    return r"(?:(?:foot)?notes?|sources?) ?:" + (r"|\S++ ++\S" if has_ids else "")
+
+
+def is_lone_text(fields: Sequence[str]) -> bool:
+    """Whether a record has one field that is filled, with words and not with a number or an id."""
+    text = "".join(fields).strip()
+    return filled(fields) == 1 and any(map(str.isalpha, text)) and not _ID.fullmatch(text)
 
 
 def is_units(fields: Sequence[str], below: Sequence[Sequence[str]], *, is_expected: bool) -> bool:

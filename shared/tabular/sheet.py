@@ -52,7 +52,9 @@ class Layout:
     units_row: Literal["skip", "keep"] | None = None
     """So is a first row that looks like the columns' units."""
     note_rows: Literal["skip", "keep"] | None = None
-    """And a row that has only a first field, which looks like a note."""
+    """And a row with one field, which looks like a note."""
+    header_rows: Literal["skip", "keep"] | None = None
+    """And a row that looks like the header again, with some columns renamed."""
     backslash_escapes: bool = False
     r"""Reads `\"` and `\\` as a quotation mark and a backslash, as Usagi writes them."""
 

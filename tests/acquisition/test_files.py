@@ -61,10 +61,12 @@ def test_rows_reach_postgresql_as_the_reader_parsed_them(file_plan, monkeypatch)
     for width in (1, 2, 3):
         lines = [",".join(dice.choices(fields, k=width)) + dice.choice(["\n", "\r\n", ",\n"]) for _ in range(5000)]
         files[f"t{width}.csv"] = (",".join("xyz"[:width]) + "\n" + "".join(lines)).encode()
-    ehr = file_plan(files, "tables: {'*': {header_line: 1, delimiter: ',', total_rows: skip, quoted: true}}").run()
+    ehr = file_plan(
+        files, "tables: {'*': {header_line: 1, delimiter: ',', total_rows: skip, note_rows: keep, quoted: true}}"
+    ).run()
 
     for path, content in files.items():
-        _, rows = read(content, header_line=1, delimiter=",", total_rows="skip", quoted=True)
+        _, rows = read(content, header_line=1, delimiter=",", total_rows="skip", note_rows="keep", quoted=True)
         assert sorted(map(list, ehr.rows(path[:2])), key=str) == sorted(rows, key=str)
         assert ehr.result(path[:2])["rows"] + sum(ehr.result(path[:2])["counts"].values()) == 5000
 

@@ -1,0 +1,52 @@
+"""Recognises the header of a second file, where two were joined end to end."""
+
+import re
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from shared.tabular.header import Header
+
+_MARKS = r"(?:[^\w\n]|_)*+"
+
+
+class Repeat(Enum):
+    SAME = auto()
+    REORDERED = auto()
+    RENAMED = auto()
+    """At least half of the names are in their places, which a row could have too."""
+    RENAMED_AND_MOVED = auto()
+
+
+class Repeats:
+    def __init__(self, header: Header) -> None:
+        self._width = len(header.names)
+        self._labels = self._as_labels(header.written)
+        self._named = set(self._labels) - {""}
+        spellings = "|".join(_MARKS.join(label) for label in self._named)
+        self._label_line = re.compile(rf"\n{_MARKS}(?:{spellings}){_MARKS}\n")
+        # Looking at every field would be slow, and a second header seldom renames all of these.
+        self._places = {0, 1, self._width - 1} if self._width > 1 and self._named else set()
+
+    def may_be_among(self, rows: Sequence[Sequence[str]]) -> bool:
+        """Each row must have all of its fields."""
+        columns = ("\n".join(["", *[fields[place] for fields in rows], ""]) for place in self._places)
+        return any(self._label_line.search(column.lower()) for column in columns)
+
+    def kind_of(self, fields: Sequence[str]) -> Repeat | None:
+        """Says how a record, with all of its fields, repeats the header. None is for one that does not."""
+        if not self.may_be_among([fields]):
+            return None
+        labels = self._as_labels(fields)
+        if labels == self._labels:
+            return Repeat.SAME
+        if sorted(labels) == sorted(self._labels):
+            return Repeat.REORDERED
+        changed = [new for new, old in zip(labels, self._labels, strict=True) if new != old]
+        are_names = all(new in self._named or new.isalpha() for new in changed)
+        if not are_names or len(self._named.intersection(labels)) < max(2, len(self._named) / 2):
+            return None
+        return Repeat.RENAMED if self._named.isdisjoint(changed) else Repeat.RENAMED_AND_MOVED
+
+    def _as_labels(self, fields: Sequence[str]) -> list[str]:
+        """Keeps letters and digits. After a byte-order mark, the CSV reader takes a name's quotes for a part of it."""
+        return [re.sub(r"[\W_]", "", each.lower()) for each in fields[: self._width]]

@@ -1,0 +1,96 @@
+"""Footnotes, second headers and second rows of units are never patients, wherever they fall. Sparse rows are."""
+
+import pytest
+
+from shared.base.problems import Refused
+from shared.tabular.sheet import BATCH
+from tests.acquisition.tabular import read
+
+HEADER = "patient_id,first_name,last_name,weight\n"
+BY_ID = "17,Ann,Roe,60\n"
+BY_NAME = "Ann Roe,Ann,Roe,60\n"
+anywhere = pytest.mark.parametrize("above", [2, *range(BATCH - 3, BATCH + 1), BATCH + 100, 2 * BATCH + 50])
+
+
+def assert_in_doubt(row, above, lines, below, setting):
+    content = HEADER + row * above + lines + row * below
+    with pytest.raises(Refused, match=f"`{setting}`"):
+        read(content)
+    assert read(content, **{setting: "skip"})[1] == [row.strip().split(",")] * (above + below)
+    assert len(read(content, **{setting: "keep"})[1]) > above + below
+
+
+@anywhere
+@pytest.mark.parametrize("note", ["Confidential,,,", "*Died,,,\nPrinted on 2024-01-31,,,", ",* Without deaths,,"])
+@pytest.mark.parametrize(("after", "below"), [("", 0), (HEADER, 3)])
+def test_a_lone_field_after_a_gap_at_the_end_of_a_part_is_a_note(above, note, after, below):
+    assert_in_doubt(BY_NAME, above, f",,,\n{note}\n{after}", below, "note_rows")
+
+
+@anywhere
+@pytest.mark.parametrize(("row", "note"), [(BY_ID, "Clinic B,,,\n"), (BY_NAME, "Source: the EHR,,,\n")])
+def test_words_among_ids_or_a_labelled_note_need_no_gap(above, row, note):
+    assert_in_doubt(row, above, note, BATCH, "note_rows")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Glucose,2345-7\nSodium,2951-2\nWhite cell count,\nUrea,3094-0\nBody mass index for age,\n",
+        "*1,normal\n*2,none\n*17,\n",
+        "Ann Roe,555\n\nMaria de la Cruz Lopez,\nBo Poe,556\n",
+        "1,555\n2,556\n\n3,\n",
+        "name,Clinic\n",
+    ],
+)
+def test_a_row_may_have_only_its_first_field(rows):
+    content = "name,value\n" + rows
+
+    assert len(read(content)[1]) == len(read(content, note_rows="skip")[1]) == rows.count(",")
+
+
+@anywhere
+@pytest.mark.parametrize(
+    "again", ["Patient ID,First Name,Last Name,Weight\n", 'PatientID, "FirstName",LastName,weight\n']
+)
+def test_the_header_may_be_spelt_otherwise_the_second_time(above, again):
+    assert len(read(HEADER + BY_ID * above + again + BY_ID * BATCH)[1]) == above + BATCH
+
+
+@anywhere
+@pytest.mark.parametrize("again", ['MRN,\t"first_name",last_name,kg\n', "mrn,given,last_name,weight\n"])
+def test_a_second_header_with_columns_renamed_is_in_doubt(above, again):
+    assert_in_doubt(BY_ID, above, again, BATCH, "header_rows")
+
+
+def test_a_renamed_header_is_not_skipped_if_its_columns_have_moved():
+    with pytest.raises(Refused, match="in another order"):
+        read(HEADER + BY_ID + "mrn,last_name,first_name,weight\n17,Roe,Ann,60\n", header_rows="skip")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,white,black,asian\n1,White,,\n2,White,Black,Asian\n",
+        "name,inpatient,emergency,urgent\nAnn,Inpatient,,\nBo,Inpatient,Emergency,\n",
+        "id,code,description,type\n1,dob,Date of birth,date\n2,code,Description,text\n",
+    ],
+)
+def test_a_row_may_hold_the_names_of_its_columns(content):
+    assert len(read(content)[1]) == 2
+
+
+@pytest.mark.parametrize(("first", "second"), [(",kg,cm\n", ",Kg,cm,\n"), ("", ",kg,cm\n")])
+def test_a_second_part_may_have_a_row_of_units(first, second):
+    content = f"id,weight,height\n{first}1,60,170\n2,70,180\nid,weight,height\n{second}3,80,190\n"
+
+    with pytest.raises(Refused, match="`units_row`"):
+        read(content)
+    assert [row[0] for row in read(content, units_row="skip")[1]] == ["1", "2", "3"]
+
+
+def test_a_second_part_in_other_units_is_refused():
+    content = "id,weight,height\n,kg,cm\n1,60,170\n2,70,180\nid,weight,height\n,lb,in\n3,180,70\n"
+
+    with pytest.raises(Refused, match=r"^t.csv:6: .*other units"):
+        read(content, units_row="skip")
