@@ -70,6 +70,8 @@ class Tracer:
         self._mentions: dict[int, tuple[exp.Expr, Sources]] = {}
         self.joined_naturally: set[ColumnSource] = set()
         """The columns that a NATURAL JOIN may compare without naming them."""
+        self.in_whole_rows: set[ColumnSource] = set()
+        """The columns of the rows that are used as one value, as in `to_jsonb(e)`."""
 
     def mentions(self, name: str) -> list[Sources]:
         """Returns what a name stands for, at each place in the script where the trace met it."""
@@ -263,7 +265,10 @@ class Tracer:
         while pending:
             match each := pending.pop():
                 case exp.Column():
-                    found |= self._mention(each, scope.column(each.table, each.name))
+                    sources = self._mention(each, scope.column(each.table, each.name))
+                    found |= sources
+                    if each.is_star or (not each.table and any(each.name in level for level in scope.levels)):
+                        self.in_whole_rows |= sources
                 case exp.Query():
                     found |= self._query(each, scope).everything
                 case exp.Anonymous() if _default_name(each) in self._functions:

@@ -1,37 +1,29 @@
-"""Which tasks read a column as a key of JSON, as `to_jsonb(e) ->> 'status'` does.
+"""Whether SQL may read a column as a key of JSON, as `to_jsonb(e) ->> 'status'` does.
 
 Without the column such a query still runs, and gives NULL.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
-from shared.definitions.task import Task
-from shared.sql.functions import all_tokens
 from shared.sql.tokens import SqlToken, TokenKind
 
-# A call that may be given a whole row, as `e` or as `e.*`.
-_PACKING = re.compile(r"\b(to_jsonb?|row_to_json|jsonb?_agg|hstore) \( (distinct )?\w+ (\. \* )?(\)|,|order)")
-_BETWEEN_KEYS = re.compile(r'[{},."$\[\]]')  # as in `{visit,status}` and `$[*].status`
+_MAKES = re.compile(r"json|^hstore$")
+_OPERATOR = re.compile(r"->|#>|@>|<@|@@|\?|\[")
+_FUNCTION = re.compile(r"jsonb?_(extract_path|path|each|value|query|exists).*")
+_INTO_COLUMNS = re.compile(r"jsonb?_(to_record|populate_record|table).*")
 
 
-def key_readers(tasks: Iterable[Task], holders: Collection[str], column: str) -> Iterator[Task]:
-    """Yields the tasks that have the column's name as a string, once the rows of `holders` may have become JSON.
-
-    Each task must come after those that it reads.
-    """
-    packed: set[str] = set()
-    for task in tasks:
-        reads = {read.table for read in task.reads}
-        if reads.isdisjoint(holders) and reads.isdisjoint(packed):
-            continue
-        scripts = filter(None, {task.script, *task.functions, *(read.script for read in task.reads)})
-        tokens = [token for script in scripts for token in all_tokens(script)]
-        if reads & packed or _packs_rows(tokens):
-            packed.update(task.produces)
-            if any(each.kind is TokenKind.STRING and column in _BETWEEN_KEYS.split(each.value) for each in tokens):
-                yield task
+def may_make_json(tokens: Sequence[SqlToken]) -> bool:
+    return any(_MAKES.search(token.bare) for token in tokens)
 
 
-def _packs_rows(tokens: Sequence[SqlToken]) -> bool:
-    return bool(_PACKING.search(" ".join(token.bare or "quoted" for token in tokens)))
+def asks_for_key(tokens: Sequence[SqlToken], key: str) -> bool:
+    """Whether the SQL takes JSON apart, and has the key in a string or among the columns that it makes of it."""
+    if any(_INTO_COLUMNS.fullmatch(token.bare) for token in tokens):
+        if any(token.is_name and token.value == key for token in tokens):
+            return True
+    elif not any(_OPERATOR.search(token.bare) or _FUNCTION.fullmatch(token.bare) for token in tokens):
+        return False
+    word = re.compile(rf"(?<!\w){re.escape(key)}(?!\w)")
+    return any(token.kind is TokenKind.STRING and word.search(token.value) for token in tokens)

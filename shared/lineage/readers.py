@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from shared.definitions.task import Task
 from shared.lineage.columns import Tracer
-from shared.lineage.json_keys import key_readers
+from shared.lineage.json_keys import asks_for_key, may_make_json
 from shared.lineage.shapes import ColumnSource, Shape, Untraceable
 from shared.pipeline.loading import Pipeline
 from shared.sql.functions import all_tokens
@@ -26,6 +26,8 @@ class _Use(NamedTuple):
     names_it: bool
     passes_it_on: bool
     """As `select *` does."""
+    packs_it: bool
+    """Into JSON, with the rest of its row."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,13 @@ class ColumnReaders:
         A report is listed, but does not count as naming it: it must fail alone, and not stop the source's copy.
         """
         holders = {table}  # the tables that may have the column
+        packed: set[str] = set()  # and those that may have it as a key of JSON
         readers = []
-        naming = []
+        is_named = False
         for task in self.pipeline.tasks.values():
             reads = [read for read in task.reads if read.table in holders]
-            if not reads:
+            reads_json = any(read.table in packed for read in task.reads)
+            if not reads and not reads_json:
                 continue
             scripts = {read.script.text: read.script for read in reads if read.script}
             uses = [self._use(task, script, holders, column) for script in scripts.values()]
@@ -53,24 +57,25 @@ class ColumnReaders:
                 uses.append(self._use(task, task.script, holders, column))
             names_it = any(use.names_it for use in uses)
             passes_it_on = any(use.passes_it_on for use in uses)
+            if reads_json or any(use.packs_it for use in uses):
+                packed.update(task.produces)
+                every_script = filter(None, {task.script, *task.functions, *(read.script for read in task.reads)})
+                names_it |= any(asks_for_key(all_tokens(script), column) for script in every_script)
             # An OMOP step may read one table both in a query and in an arrow, which has no script.
-            in_no_script = not scripts or any(not read.script and not read.for_check for read in reads)
+            in_no_script = any(not read.script and not (read.for_check and scripts) for read in reads)
             if names_it or passes_it_on or in_no_script:
                 readers.append(task.id)
             if passes_it_on:
                 holders.update(task.produces)
-            if names_it:
-                naming.append(task)
-        naming += key_readers(self.pipeline.tasks.values(), holders, column)
-        is_named = any(task.settings.enabled and task.stage != "reports" for task in naming)
-        return is_named, tuple(dict.fromkeys([*readers, *(task.id for task in naming)]))
+            is_named |= names_it and task.settings.enabled and task.stage != "reports"
+        return is_named, tuple(readers)
 
     def _use(self, task: Task, script: Script, holders: Collection[str], column: str) -> _Use:
         tokens = all_tokens(script)
         places = sum(token.is_name and token.value == column for token in tokens)
         has_star = _selects_every_column(tokens)
         has_natural_join = any(token.bare == "natural" for token in tokens)
-        going_by_tokens = _Use(places > 0 or has_natural_join, has_star)
+        going_by_tokens = _Use(places > 0 or has_natural_join, has_star, may_make_json(tokens))
         if not any(going_by_tokens) or script.defines:
             return going_by_tokens
 
@@ -92,7 +97,8 @@ class ColumnReaders:
             return going_by_tokens
         mentions = tracer.mentions(column)
         names_it = len(mentions) < places or any(map(may_be_it, [*mentions, tracer.joined_naturally]))
-        return _Use(names_it, has_star and may_be_it(result.everything))
+        packs_it = going_by_tokens.packs_it and may_be_it(tracer.in_whole_rows)
+        return _Use(names_it, has_star and may_be_it(result.everything), packs_it)
 
 
 def _selects_every_column(tokens: Sequence[SqlToken]) -> bool:
