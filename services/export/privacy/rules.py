@@ -181,7 +181,7 @@ class ColumnRules:
         """A numeric code can equal someone's id by chance, so only its own patient's ids count against it."""
         found = "holds_identifier(text) or (holds_source_id and not is_number)"
         if self.hides_dates:
-            found += " or holds_plain_date(text)"
+            found += " or holds_plain_date(text) or holds_old_age(text)"
         return [
             ("is_own", Withholding.IDENTIFIER),
             ("is_known_code(text) and not (holds_source_id and length(text) >= 5 and not is_number)", _LEAVES),

@@ -26,7 +26,7 @@ create macro holds_loose_date(text) as holds_one_of(text, concat_ws('|',
 ));
 
 create macro holds_old_age(text) as
-    regexp_matches(text, '(?i)\b(9[1-9]|1[0-2]\d)[- ]?(years?|yrs?|y/?o|y)\b|\baged?:? (9[1-9]|1[0-2]\d)\b');
+    regexp_matches(text, '(?i)\b(9[1-9]|1[0-2]\d)\+?[- ]?(years?|yrs?|y/?o|y)([mf]?\b|\d)|\baged?:? (9[1-9]|1[0-2]\d)\b');
 
 create macro holds_identifier(text) as regexp_matches(text, concat_ws('|',
     '[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}',               -- a UUID
