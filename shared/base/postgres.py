@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import asyncpg
 
+from shared.base.problems import Refused
 from shared.base.tls_files import naming_tls_files
 
 APPLICATION = "nightrounds"
@@ -23,9 +24,18 @@ SESSION_SETTINGS = {
 }
 # libpq uses these parameters of a URL itself. asyncpg would send them to the server, which refuses them.
 _FOR_LIBPQ = (
-    *("connect_timeout", "tcp_user_timeout", "fallback_application_name", "gssencmode", "sslcompression", "sslsni"),
+    *("connect_timeout", "tcp_user_timeout", "fallback_application_name", "sslcompression", "sslsni"),
     *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count"),
 )
+# asyncpg cannot do what these ask for, so only the values that ask for nothing are taken.
+_BEYOND_ASYNCPG = {
+    "gssencmode": ("disable", "prefer"),
+    "channel_binding": ("disable", "prefer"),
+    "sslcertmode": ("allow",),
+    "load_balance_hosts": ("disable",),
+    "require_auth": (),
+    "hostaddr": (),
+}
 
 
 def with_database(dsn: str, database: str) -> str:
@@ -61,7 +71,11 @@ async def open_session(
 
 def _for_asyncpg(dsn: str) -> str:
     place, _, query = dsn.partition("?")
-    kept = [(name, value) for name, value in parse_qsl(query) if name not in _FOR_LIBPQ]
+    parameters = parse_qsl(query)
+    for name, value in parameters:
+        if name in _BEYOND_ASYNCPG and value not in _BEYOND_ASYNCPG[name]:
+            raise Refused(f"A PostgreSQL URL has {name}, which Nightrounds cannot honour. Take it out of the URL.")
+    kept = [(name, value) for name, value in parameters if name not in (*_FOR_LIBPQ, *_BEYOND_ASYNCPG)]
     return f"{place}?{urlencode(kept, quote_via=quote)}".removesuffix("?")
 
 

@@ -10,7 +10,8 @@ import pytest
 from services.export.duckdb_engine import explain_errors, open_engine, scan
 from services.export.part_results import StagedFile
 from services.export.readers.snapshot import open_snapshot
-from shared.base.postgres import connect
+from shared.base.postgres import connect, open_session
+from shared.base.problems import Refused
 from shared.exports.extracts import ExtractTable
 from shared.runs.outcome import TaskFailed
 from tests.harness import Database
@@ -122,6 +123,12 @@ async def test_parameters_for_libpq_in_a_url_do_not_stop_a_read(database, tmp_pa
     url = f"{database.url}?connect_timeout=5&keepalives=1&keepalives_idle=30&tcp_user_timeout=1000&gssencmode=disable"
 
     assert await staged(url, tmp_path, "from t") == [(1,)]
+
+
+@pytest.mark.parametrize("parameter", ["gssencmode=require", "channel_binding=require", "hostaddr=127.0.0.1"])
+async def test_a_parameter_for_libpq_that_cannot_be_honoured_is_refused_by_name(database, parameter):
+    with pytest.raises(Refused, match=parameter.partition("=")[0]):
+        await open_session(f"{database.url}?{parameter}")
 
 
 def test_a_package_rounds_no_decimal_and_parquet_takes_no_infinite_date(studies):
