@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
@@ -134,8 +134,9 @@ def _is_real_date(text: str) -> bool:
 
 
 def suggest(tables: Mapping[str, SourceTable]) -> dict[str, Suggestion]:
-    keyed_by_secrets = {name for name, table in tables.items() if _any_secret(table, table.key)}
-    tables = {name: _without_secret_keys(table) for name, table in tables.items()}
+    secrets = {name: _secrets(table) for name, table in tables.items()}
+    keyed_by_secrets = {name for name, table in tables.items() if set(table.key) & set(secrets[name])}
+    tables = {name: _without(table, secrets[name]) for name, table in tables.items()}
     patients_table = next((name for name in tables if _PATIENTS_TABLE.fullmatch(_squashed(name))), None)
     patient_keys = {}
     for name, table in tables.items():
@@ -153,7 +154,7 @@ def suggest(tables: Mapping[str, SourceTable]) -> dict[str, Suggestion]:
             "patient_key": patient_keys.get(name),
             "parent": {"table": link.table, "on": list(link.columns)} if link else None,
             "date_column": events[0] if events and is_clinical and name != patients_table else None,
-            "exclude_columns": [column for column in table.columns if _is_secret(table, column)],
+            "exclude_columns": secrets[name],
         }
         suggestion = Suggestion({key: value for key, value in settings.items() if value})
         suggestions[name] = suggestion
@@ -169,18 +170,22 @@ def suggest(tables: Mapping[str, SourceTable]) -> dict[str, Suggestion]:
     return suggestions
 
 
-def _is_secret(table: SourceTable, column: str) -> bool:
-    return is_identity_number(table.spellings.get(column, column)) or _squashed(column).startswith("password")
+def _secrets(table: SourceTable) -> list[str]:
+    """Lists the columns that are named as an identity number or a password, or that refer to one."""
+
+    def is_secret(name: str) -> bool:
+        return is_identity_number(table.spellings.get(name, name)) or _squashed(name).startswith("password")
+
+    refers_to = [pair for link in table.links for pair in zip(link.columns, link.to, strict=False)]
+    referring = {column for column, other in refers_to if is_secret(other)}
+    return [column for column in table.columns if is_secret(column) or column in referring]
 
 
-def _any_secret(table: SourceTable, columns: Sequence[str]) -> bool:
-    return any(_is_secret(table, column) for column in columns)
-
-
-def _without_secret_keys(table: SourceTable) -> SourceTable:
+def _without(table: SourceTable, secrets: Collection[str]) -> SourceTable:
     """A plan that names an identity number copies it, and that is for a person to decide."""
-    links = tuple(link for link in table.links if not _any_secret(table, (*link.columns, *link.to)))
-    return replace(table, key=() if _any_secret(table, table.key) else table.key, links=links)
+    columns = {column: kind for column, kind in table.columns.items() if column not in secrets}
+    links = tuple(link for link in table.links if columns.keys() >= set(link.columns))
+    return replace(table, columns=columns, key=table.key if columns.keys() >= set(table.key) else (), links=links)
 
 
 def _patient_key(name: str, table: SourceTable, patients_table: str | None) -> str | None:

@@ -20,7 +20,7 @@ _NAME = re.compile(
         | (?:ss|dl)\ ?(?:number|num|nbr|no)
     )\b
     | (?:
-        (?<!as)soc(?:ial)?\ ?sec(?:urity)? (?:\ ?{_NUMBER}|$)
+        (?<!as)soc(?:ial)?\ ?sec(?:urity)? (?:\ ?(?:{_NUMBER}|last)|$)
         | passport {_NUMBER}?
         | (?:driv(?:er|ers|er\ s|ing)?|drvr?)\ ?lic(?:en[cs]e)? {_NUMBER}?
     )\b
@@ -32,4 +32,4 @@ _NAME = re.compile(
 
 def is_identity_number(name: str) -> bool:
     """Says so for `SSN`, `PatientSSN`, `ssn_last4` and `Driver's License`, but not for `issn`."""
-    return bool(_NAME.search(" ".join(_WORD.findall(name)).lower()))
+    return bool(_NAME.search(" ".join(_WORD.findall(name.replace("#", " no "))).lower()))

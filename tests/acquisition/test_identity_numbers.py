@@ -39,6 +39,7 @@ ANN = resource(
         ("SOCIALSECURITYNUMBER,DRIVERS,Driver's License,driving_licence_no,DL_NUM,passport,PassportNo", True),
         ("S.S.N.,SS#,ss,DLN,MBRSSN,EMPSSN,DRV_LIC_NUM,DRIV_LIC_NO,DRVR_LICENSE", True),
         ("SpouseSSN,GuardianSSN,PolicyHolderSSN,KinSocialSecurityNumber,KinPassportNo,KinDriversLicense", True),
+        ("Patient SS#,DL#,Social Security Last 4", True),
         ("issn,assn_id,admssn_dt,assoc_sec_id", False),
         ("ss_total,social_security_income,cost_drivers,driver,license,mg_dl,class_no,id", False),
     ],
@@ -106,10 +107,13 @@ def test_an_incremental_copy_that_holds_one_is_made_again_without_it(plan, datab
 def test_discovery_suggests_none_as_a_key(database):
     database.execute("""
         create table patients (ssn text primary key, born date);
-        create table visits (id int primary key, who text references patients);
+        create table visits (id int primary key, patient_id text references patients);
     """)
 
-    assert suggested(database.url) == {"patients": {"exclude_columns": ["ssn"]}, "visits": {"key": ["id"]}}
+    assert suggested(database.url) == {
+        "patients": {"exclude_columns": ["ssn"]},
+        "visits": {"key": ["id"], "exclude_columns": ["patient_id"]},
+    }
 
 
 @pytest.mark.parametrize(
