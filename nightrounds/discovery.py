@@ -134,7 +134,7 @@ def _is_real_date(text: str) -> bool:
 
 
 def suggest(tables: Mapping[str, SourceTable]) -> dict[str, Suggestion]:
-    secrets = {name: _secrets(table) for name, table in tables.items()}
+    secrets = _secrets(tables)
     keyed_by_secrets = {name for name, table in tables.items() if set(table.key) & set(secrets[name])}
     tables = {name: _without(table, secrets[name]) for name, table in tables.items()}
     patients_table = next((name for name in tables if _PATIENTS_TABLE.fullmatch(_squashed(name))), None)
@@ -170,15 +170,23 @@ def suggest(tables: Mapping[str, SourceTable]) -> dict[str, Suggestion]:
     return suggestions
 
 
-def _secrets(table: SourceTable) -> list[str]:
-    """Lists the columns that are named as an identity number or a password, or that refer to one."""
-
-    def is_secret(name: str) -> bool:
-        return is_identity_number(table.spellings.get(name, name)) or _squashed(name).startswith("password")
-
-    refers_to = [pair for link in table.links for pair in zip(link.columns, link.to, strict=False)]
-    referring = {column for column, other in refers_to if is_secret(other)}
-    return [column for column in table.columns if is_secret(column) or column in referring]
+def _secrets(tables: Mapping[str, SourceTable]) -> dict[str, list[str]]:
+    """Lists each table's columns that are named as an identity number or a password, or that refer to one."""
+    secret = {
+        (name, column)
+        for name, table in tables.items()
+        for column in table.columns
+        if is_identity_number(table.spellings.get(column, column)) or _squashed(column).startswith("password")
+    }
+    references = [
+        ((name, column), (link.table, other))
+        for name, table in tables.items()
+        for link in table.links
+        for column, other in zip(link.columns, link.to, strict=False)
+    ]
+    while referring := {own for own, to in references if to in secret or is_identity_number(to[1])} - secret:
+        secret |= referring
+    return {name: [column for column in table.columns if (name, column) in secret] for name, table in tables.items()}
 
 
 def _without(table: SourceTable, secrets: Collection[str]) -> SourceTable:

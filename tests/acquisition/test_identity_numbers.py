@@ -107,12 +107,14 @@ def test_an_incremental_copy_that_holds_one_is_made_again_without_it(plan, datab
 def test_discovery_suggests_none_as_a_key(database):
     database.execute("""
         create table patients (ssn text primary key, born date);
-        create table visits (id int primary key, patient_id text references patients);
+        create table charts (id int, patient_id text unique references patients);
+        create table visits (id int primary key, chart text references charts (patient_id));
     """)
 
     assert suggested(database.url) == {
         "patients": {"exclude_columns": ["ssn"]},
-        "visits": {"key": ["id"], "exclude_columns": ["patient_id"]},
+        "charts": {"exclude_columns": ["patient_id"]},
+        "visits": {"key": ["id"], "exclude_columns": ["chart"]},
     }
 
 
