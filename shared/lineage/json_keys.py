@@ -5,11 +5,12 @@ Without the column such a query still runs, and gives NULL.
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from shared.sql.tokens import SqlToken, TokenKind
 
 _MAKES = re.compile(r"json|^hstore$")
-_OPERATOR = re.compile(r"->|#>|@>|<@|@@|\?|\[")
+_OPERATOR = re.compile(r"->|#>|@>|<@|@@|\?")
 _FUNCTION = re.compile(r"jsonb?_(extract_path|path|each|value|query|exists).*")
 _INTO_COLUMNS = re.compile(r"jsonb?_(to_record|populate_record|table).*")
 
@@ -24,6 +25,7 @@ def asks_for_key(tokens: Sequence[SqlToken], key: str) -> bool:
         if any(token.is_name and token.value == key for token in tokens):
             return True
     elif not any(_OPERATOR.search(token.bare) or _FUNCTION.fullmatch(token.bare) for token in tokens):
-        return False
+        subscripts = (token for before, token in pairwise(tokens) if before.bare == "[")
+        return any(token.kind is TokenKind.STRING and token.value == key for token in subscripts)
     word = re.compile(rf"(?<!\w){re.escape(key)}(?!\w)")
     return any(token.kind is TokenKind.STRING and word.search(token.value) for token in tokens)

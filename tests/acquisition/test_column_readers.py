@@ -31,6 +31,7 @@ def is_named(*queries, function=None):
         [f"select to_jsonb(c) ->> 'status' {JOIN}"],
         ["select jsonb_build_object('status', 'final', 'ids', jsonb_agg(id)) from ehr.encounters"],
         ["select id, md5(to_jsonb(e)::text) from ehr.encounters e", "select id, 'status' from custom.q0"],
+        ["select id, to_jsonb(e) from ehr.encounters e", "select (array[id])[1], 'Smoking status' from custom.q0"],
         ["select jsonb_build_object('status', 'final', 'id', to_jsonb(e.id)) from ehr.encounters e"],
     ],
 )
