@@ -42,9 +42,10 @@ def note_start(rows: Sequence[Sequence[str]]) -> str:
 
 
 def is_lone_text(fields: Sequence[str]) -> bool:
-    """Whether a record has one field that is filled, with words and not with a number or an id."""
+    """Whether a record has one field that is filled, with several words, or with a word in the first column."""
     text = "".join(fields).strip()
-    return filled(fields) == 1 and any(map(str.isalpha, text)) and not _ID.fullmatch(text)
+    is_prose = " " in text or (filled_at(fields, 0) and not _ID.fullmatch(text))
+    return filled(fields) == 1 and is_prose and any(map(str.isalpha, text))
 
 
 def is_units(fields: Sequence[str], below: Sequence[Sequence[str]], *, is_expected: bool) -> bool:
@@ -62,6 +63,10 @@ def is_units(fields: Sequence[str], below: Sequence[Sequence[str]], *, is_expect
     is_dashes = len(fields) > 1 and not "".join(cells.values()).strip("-")
     is_bracketed = len(cells) > 1 and all(cell[0] + cell[-1] in ("()", "[]") for cell in cells.values())
     return is_dashes or is_bracketed
+
+
+def has_only_units(fields: Sequence[str]) -> bool:
+    return all(_UNIT.fullmatch(each.strip().lower()) or not each.strip("- ") for each in fields)
 
 
 def _is_mostly_numbers(rows: Sequence[Sequence[str]], place: int) -> bool:

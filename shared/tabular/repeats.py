@@ -6,7 +6,8 @@ from enum import Enum, auto
 
 from shared.tabular.header import Header
 
-_MARKS = r"(?:[^\w\n]|_)*+"
+# After a second file's byte-order mark, the CSV reader takes a name's quotes for a part of it.
+_SPACING = r'(?:[^\S\n]|[_"\ufeff])*+'
 
 
 class Repeat(Enum):
@@ -22,15 +23,15 @@ class Repeats:
         self._width = len(header.names)
         self._labels = self._as_labels(header.written)
         self._named = set(self._labels) - {""}
-        spellings = "|".join(_MARKS.join(label) for label in self._named)
-        self._label_line = re.compile(rf"\n{_MARKS}(?:{spellings}){_MARKS}\n")
+        spellings = "|".join(_SPACING.join(map(re.escape, label)) for label in self._named)
+        self._label_line = re.compile(rf"\n{_SPACING}(?:{spellings}){_SPACING}\n")
         # Looking at every field would be slow, and a second header seldom renames all of these.
         self._places = {0, 1, self._width - 1} if self._width > 1 and self._named else set()
 
     def may_be_among(self, rows: Sequence[Sequence[str]]) -> bool:
         """Each row must have all of its fields."""
-        columns = ("\n".join(["", *[fields[place] for fields in rows], ""]) for place in self._places)
-        return any(self._label_line.search(column.lower()) for column in columns)
+        lines = "\n".join(["", *[fields[place] for place in self._places for fields in rows], ""])
+        return bool(self._label_line.search(lines.lower()))
 
     def kind_of(self, fields: Sequence[str]) -> Repeat | None:
         """Says how a record, with all of its fields, repeats the header. None is for one that does not."""
@@ -48,5 +49,4 @@ class Repeats:
         return Repeat.RENAMED if self._named.isdisjoint(changed) else Repeat.RENAMED_AND_MOVED
 
     def _as_labels(self, fields: Sequence[str]) -> list[str]:
-        """Keeps letters and digits. After a byte-order mark, the CSV reader takes a name's quotes for a part of it."""
-        return [re.sub(r"[\W_]", "", each.lower()) for each in fields[: self._width]]
+        return [re.sub(f"\n|{_SPACING}", "", each.lower()) for each in fields[: self._width]]

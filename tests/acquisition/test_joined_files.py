@@ -63,6 +63,14 @@ def test_a_second_header_with_columns_renamed_is_in_doubt(above, again):
     assert_in_doubt(BY_ID, above, again, BATCH, "header_rows")
 
 
+@pytest.mark.parametrize("names", [("ER+", "ER-"), ("<65", ">=65"), ("Visits #", "Visits %")])
+def test_names_that_differ_only_in_a_sign_are_told_apart(names):
+    first, second = names
+
+    with pytest.raises(Refused, match="in another order"):
+        read(f"id,{first},{second}\n1,2,5\nid,{second},{first}\n3,4,9\n")
+
+
 def test_a_renamed_header_is_not_skipped_if_its_columns_have_moved():
     with pytest.raises(Refused, match="in another order"):
         read(HEADER + BY_ID + "mrn,last_name,first_name,weight\n17,Roe,Ann,60\n", header_rows="skip")
@@ -73,6 +81,8 @@ def test_a_renamed_header_is_not_skipped_if_its_columns_have_moved():
     [
         "id,white,black,asian\n1,White,,\n2,White,Black,Asian\n",
         "name,inpatient,emergency,urgent\nAnn,Inpatient,,\nBo,Inpatient,Emergency,\n",
+        "A,B\nO,A\nA+,B-\n",
+        "#,Yes,No\n1,Yes,\n,Yes,No\n",
         "id,code,description,type\n1,dob,Date of birth,date\n2,code,Description,text\n",
     ],
 )
@@ -87,6 +97,12 @@ def test_a_second_part_may_have_a_row_of_units(first, second):
     with pytest.raises(Refused, match="`units_row`"):
         read(content)
     assert [row[0] for row in read(content, units_row="skip")[1]] == ["1", "2", "3"]
+
+
+def test_a_second_part_may_begin_with_a_row_that_has_a_unit():
+    content = "id,result,unit\np1,5,mg\np3,7,mg\nid,result,unit\np2,(pending),mg\n"
+
+    assert len(read(content)[1]) == len(read(content, units_row="skip")[1]) == 3
 
 
 def test_a_second_part_in_other_units_is_refused():
