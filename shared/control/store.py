@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import asyncpg
 from pydantic import JsonValue
-from sqlalchemy import CursorResult, Executable, TextClause, exc, insert, make_url, text
+from sqlalchemy import CursorResult, Dialect, Executable, TextClause, exc, insert, text
 from sqlalchemy.event import listen
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
@@ -20,7 +20,7 @@ from shared.control.tables import audit
 from shared.events.models import Event
 
 _NAME = "the control store"
-_DRIVER = "postgresql+asyncpg://"
+_POOL_WAIT_SECONDS = 30  # as in SQLAlchemy's pool
 _SESSION = {
     "application_name": "nightrounds",
     # A process that freezes inside a transaction must not hold its row locks against the others.
@@ -73,7 +73,7 @@ class Store:
         self.dsn = Connection(url=url).dsn
         self.announce = announce
         self.engine = create_async_engine(
-            _DRIVER, async_creator=self.connect, pool_size=8, max_overflow=16, hide_parameters=True
+            "postgresql+asyncpg://", async_creator=self.connect, pool_size=8, max_overflow=16, hide_parameters=True
         )
         listen(self.engine.sync_engine, "checkout", _refuse_closed)
         self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
@@ -110,13 +110,14 @@ class Store:
 
         It is for what every task runs, where SQLAlchemy would add a quarter to a worker's processor time.
         """
-        sql, names = _for_asyncpg(statement)
+        sql, names = _numbered(statement, self.engine.dialect)
         if self._direct is None:
             self._direct = await asyncpg.create_pool(
                 min_size=0, max_size=8, connect=lambda *_, **__: self.connect(), reset=_nothing_to_reset
             )
         with talking_to(_NAME):
-            (row,) = await self._direct.fetch(sql, *(values[name] for name in names))
+            async with self._direct.acquire(timeout=_POOL_WAIT_SECONDS) as connection:
+                (row,) = await connection.fetch(sql, *(values[name] for name in names))
         return tuple(row)
 
     async def close(self) -> None:
@@ -126,9 +127,9 @@ class Store:
 
 
 @cache
-def _for_asyncpg(statement: TextClause) -> tuple[str, list[str]]:
+def _numbered(statement: TextClause, dialect: Dialect) -> tuple[str, list[str]]:
     """Numbers a statement's parameters, and gives their names in that order."""
-    compiled = statement.compile(dialect=make_url(_DRIVER).get_dialect()())
+    compiled = statement.compile(dialect=dialect)
     return compiled.string, compiled.positiontup or []
 
 
