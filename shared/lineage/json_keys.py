@@ -21,11 +21,12 @@ def may_make_json(tokens: Sequence[SqlToken]) -> bool:
 
 def asks_for_key(tokens: Sequence[SqlToken], key: str) -> bool:
     """Whether the SQL takes JSON apart, and has the key in a string or among the columns that it makes of it."""
-    if any(_INTO_COLUMNS.fullmatch(token.bare) for token in tokens):
-        if any(token.is_name and token.value == key for token in tokens):
-            return True
-    elif not any(_OPERATOR.search(token.bare) or _FUNCTION.fullmatch(token.bare) for token in tokens):
-        subscripts = (token for before, token in pairwise(tokens) if before.bare == "[")
-        return any(token.kind is TokenKind.STRING and token.value == key for token in subscripts)
     word = re.compile(rf"(?<!\w){re.escape(key)}(?!\w)")
-    return any(token.kind is TokenKind.STRING and word.search(token.value) for token in tokens)
+    makes_columns = any(_INTO_COLUMNS.fullmatch(token.bare) for token in tokens)
+    takes_apart = makes_columns or any(_OPERATOR.search(each.bare) or _FUNCTION.fullmatch(each.bare) for each in tokens)
+    strings = [(before, token.value) for before, token in pairwise(tokens) if token.kind is TokenKind.STRING]
+    return (
+        any(before.bare == "[" and text == key for before, text in strings)
+        or (takes_apart and any(word.search(text) for _, text in strings))
+        or (makes_columns and any(token.is_name and token.value == key for token in tokens))
+    )
