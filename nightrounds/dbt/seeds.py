@@ -16,16 +16,9 @@ from shared.sources.column_types import MOMENTS, base_type, check_type
 from shared.sources.lookups import Lookup
 from shared.sources.values import BadValue, ValueFormat, rule_for
 from shared.sql.quoting import split_name
+from shared.tabular.sheet import KEEP_EVERY_ROW
 
-_AS_DBT_READS = {
-    "delimiter": ",",
-    "header_line": 1,
-    "quoted": True,
-    "total_rows": "keep",
-    "units_row": "keep",
-    "note_rows": "keep",
-    "header_rows": "keep",
-}
+_AS_DBT_READS = {"delimiter": ",", "header_line": 1, "quoted": True, **KEEP_EVERY_ROW}
 """Turns off each judgement that our reader makes of a file, and dbt's does not."""
 _NOT_PRIVATE = (
     "A lookup is one of the pipeline's files, which people read without `phi`. "

@@ -13,13 +13,14 @@ from shared.definitions.folder import is_ignored
 from shared.omop.identity import LOCAL_CONCEPTS_FROM
 from shared.omop.unmapped import as_in_source
 from shared.tabular.reader import Layout, read_sheet
+from shared.tabular.sheet import KEEP_EVERY_ROW
 
 APPROVED = "APPROVED"
 MAPPING_TYPES = tuple(f"MAPS_TO{end}" for end in ("", "_VALUE", "_UNIT", "_OPERATOR", "_TYPE", "_NUMBER"))
 _OLDER_TYPES = {"": "MAPS_TO", "EVENT": "MAPS_TO", "VALUE": "MAPS_TO_VALUE", "UNIT": "MAPS_TO_UNIT"}
 _CONCEPT_COLUMNS = ("conceptid", "targetconceptid", "target_concept_id")
 # "Total" and "mg" can be codes, and a spreadsheet's total, units or note match none. Quotes are checked on save.
-_PLAIN = Layout(total_rows="keep", units_row="keep", note_rows="keep", header_rows="keep", quoted=True)
+_PLAIN = Layout(quoted=True, **KEEP_EVERY_ROW)
 _USAGI = replace(_PLAIN, short_rows=True, backslash_escapes=True)
 _Record = dict[str, str]
 

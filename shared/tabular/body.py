@@ -18,7 +18,7 @@ from shared.tabular.margins import (
 )
 from shared.tabular.names import distinct_names, trimmed
 from shared.tabular.repeats import Repeat, Repeats
-from shared.tabular.sheet import Batch, Record, Sheet, filled
+from shared.tabular.sheet import Batch, Record, Sheet, filled, folded
 
 
 def sheet_under(
@@ -145,7 +145,7 @@ class _Body:
         header = self._header
         if not self._follows_header:
             return line == header.units_line
-        if header.units_line and _folded(fields) == _folded(header.below[0]):
+        if header.units_line and folded(fields) == folded(header.below[0]):
             return True
         with_numbers = [row for row in header.below if any(map(str.isdigit, "".join(row)))]
         if not (has_only_units(fields) and is_units(fields, with_numbers, is_expected=False)):
@@ -199,7 +199,3 @@ class _Body:
             f"If line {self._header.line} is a title, {HEADER_HINT}"
         )
         return Refused(Problem(message, self._header.path, line))
-
-
-def _folded(fields: list[str]) -> dict[int, str]:
-    return {place: each.strip().lower() for place, each in enumerate(fields) if each.strip()}

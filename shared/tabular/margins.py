@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from shared.tabular.sheet import filled, filled_at
+from shared.tabular.sheet import filled, filled_at, folded
 
 TOTAL_START = r"grand|sub|total|sum|average|mean|count|row|record|\(|[0-9]++ r"
 """How every label of `_TOTAL` begins. A batch in which no first field begins so is not searched for totals."""
@@ -53,7 +53,7 @@ def is_units(fields: Sequence[str], below: Sequence[Sequence[str]], *, is_expect
 
     Where such a row is expected, any word passes for a unit.
     """
-    cells = {place: each.strip().lower() for place, each in enumerate(fields) if each.strip()}
+    cells = folded(fields)
     if any(map(_NUMBER.fullmatch, cells.values())):
         return False
     units = [place for place, cell in cells.items() if is_expected or _UNIT.fullmatch(cell)]

@@ -21,6 +21,11 @@ def filled_at(fields: Sequence[str], place: int) -> bool:
     return place < len(fields) and bool(fields[place].strip())
 
 
+def folded(fields: Sequence[str]) -> dict[int, str]:
+    """The fields that are not blank, trimmed and in lower case, by their places."""
+    return {place: each.strip().lower() for place, each in enumerate(fields) if each.strip()}
+
+
 class Exact(str):
     """A number or a date that the file stored as one, so that no local way of writing applies to it."""
 
@@ -57,6 +62,10 @@ class Layout:
     """And a row that looks like the header again, with some columns renamed."""
     backslash_escapes: bool = False
     r"""Reads `\"` and `\\` as a quotation mark and a backslash, as Usagi writes them."""
+
+
+KEEP_EVERY_ROW: dict[str, Any] = dict.fromkeys(("total_rows", "units_row", "note_rows", "header_rows"), "keep")
+"""The settings of a layout under which no row is in doubt."""
 
 
 @dataclass(frozen=True)
