@@ -137,6 +137,14 @@ def test_an_old_age_with_one_letter_for_its_unit_does_not_leave_by_being_listed(
     assert set(found.column("person", "q7")) == {"90", "39A"}
 
 
+def test_an_old_age_that_many_share_does_not_leave_as_a_code():
+    people = values("person_id, tag", [(f"{id} {tag}", tag) for tag in ("95yoF", "45yoF") for id in SIX])
+
+    found = transformed({"person": people}, {"person": {"tag": "code"}})
+
+    assert set(found.column("person", "tag")) == {None, "45yoF"}
+
+
 COLUMNS = [
     ("age_today", "age", "104", "90"),
     ("patientage", "number", "104", "90"),
