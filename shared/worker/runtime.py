@@ -9,6 +9,7 @@ import asyncio
 import os
 import socket
 from collections.abc import Callable, Collection, Coroutine, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -120,6 +121,8 @@ class _Worker:
         self.leases = Leases(deployment)
         self._deployment = deployment
         self._once = options.once
+        self._turn_to_claim = asyncio.Lock() if options.once else nullcontext()
+        """A worker that is to run one task claims for one stage at a time."""
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._runs: dict[int, _KnownRun] = {}
         """The one that was used longest ago is first."""
@@ -130,13 +133,14 @@ class _Worker:
             return
         stop = self._deployment.stop
         async with slots:
-            if stop.is_set():
-                raise NotNow
-            if self._once:
-                stop.set()
-            assignment = await persist(partial(self._claim, event))
-            if assignment is None:
-                return
+            async with self._turn_to_claim:
+                if stop.is_set():
+                    raise NotNow
+                assignment = await persist(partial(self._claim, event))
+                if assignment is None:
+                    return
+                if self._once:
+                    stop.set()
             with structlog.contextvars.bound_contextvars(run=event.run, task=event.task, attempt=assignment.attempt):
                 await self._run_attempt(handler, assignment)
 

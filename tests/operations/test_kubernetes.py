@@ -149,5 +149,5 @@ def test_its_pods_publish_and_export_with_a_new_job_and_an_empty_disk_for_each_t
         ended = [line for line in log_of(job) if line["event"] == "task ended"]
         assert [(line["task"].partition("/")[0], line["state"]) for line in ended] == [
             (queue.rpartition(".")[2], "succeeded")
-        ]
+        ], job.log.read_text()
     assert len(Package.of(project.finish(export)).rows("person")) == 2
