@@ -137,6 +137,27 @@ def test_an_old_age_with_one_letter_for_its_unit_does_not_leave_by_being_listed(
     assert set(found.column("person", "q7")) == {"90", "39A"}
 
 
+@pytest.mark.parametrize("kind", ["category", "code", "result", "unit"])
+def test_an_old_age_in_words_does_not_leave_by_being_listed(kind):
+    old = ["aged 95", "95yoF", "a 101-year-old", "Screening at age 92"]
+    texts = [*old, "aged 45", "over 95"]
+    people = values("person_id, remark", [(f"{id} {text}", text) for text in texts for id in SIX])
+    listed = {"person": {"remark": {"kind": kind, "values": texts}}}
+
+    def left(**settings):
+        return set(transformed({"person": people}, listed, **settings).column("person", "remark"))
+
+    assert left() == {None, "aged 45", "over 95"}
+    assert left(privacy="limited") == set(texts)
+
+
+def test_a_listed_answer_to_a_question_of_age_is_capped_or_withheld_if_it_is_old():
+    answers = {"over 95": None, "95 years": "90", "95-99": "90", "85-94": "85-94", "over 65": "over 65"}
+    listed = {"value": {"kind": "result", "values": list(answers)}}
+
+    assert results([("p1", "Age group", answer, None) for answer in answers], columns=listed) == [*answers.values()]
+
+
 def test_an_old_age_that_many_share_does_not_leave_as_a_code():
     people = values("person_id, tag", [(f"{id} {tag}", tag) for tag in ("95yoF", "45yoF") for id in SIX])
 
