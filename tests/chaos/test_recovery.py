@@ -9,7 +9,7 @@ from sqlalchemy import text
 
 from services.scheduler.sweep import expire_leases
 from services.transform.publishing.steps import publish
-from shared.base.faults import Transient
+from shared.base.faults import Transient, cause_of
 from shared.base.locks import EVICT_SILENT_HOLDERS, long_lock
 from shared.control.runs import get_run
 from shared.control.store import Store
@@ -117,6 +117,23 @@ async def test_the_statements_of_tasks_keep_the_sessions_settings_and_get_past_a
     second, setting = await persist(lambda: store.fetch_one(ask, {"name": "enable_seqscan"}))
     assert second != first
     assert setting == "off"
+    await store.close()
+
+
+async def test_a_task_gives_up_waiting_for_a_connection_while_all_are_stuck(database, monkeypatch):
+    monkeypatch.setattr("shared.control.store._POOL_WAIT_SECONDS", 2)
+    store, blocker = Store(database.url), await asyncpg.connect(database.url)
+    await blocker.execute("select pg_advisory_lock(7)")
+    ask = text("select 1 from pg_advisory_xact_lock_shared(7)")
+    await store.fetch_one(text("select 1"), {})
+    asking = [asyncio.create_task(store.fetch_one(ask, {})) for _ in range(9)]
+
+    with pytest.raises(TimeoutError) as raised:
+        await next(asyncio.as_completed(asking))
+
+    assert cause_of(raised.value) == "There was no answer in time from the control store."
+    await blocker.close()
+    assert (await asyncio.gather(*asking, return_exceptions=True)).count((1,)) == 8
     await store.close()
 
 
