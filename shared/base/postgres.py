@@ -1,7 +1,7 @@
 """Sessions with PostgreSQL, all opened with the same settings."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
@@ -59,7 +59,7 @@ async def open_session(
     asked = dict(parse_qsl(dsn.partition("?")[2])).get("connect_timeout", "")
     if asked.isdecimal() and int(asked):
         timeout = int(asked)
-    with naming_tls_files(dsn):
+    with naming_tls_files(dsn), _naming_bad_parameters():
         connection: asyncpg.Connection = await asyncpg.connect(_for_asyncpg(dsn), timeout=timeout, **options)
     try:
         await connection.execute(set_statement(settings), timeout=timeout)
@@ -67,6 +67,18 @@ async def open_session(
         connection.terminate()
         raise
     return connection
+
+
+@contextmanager
+def _naming_bad_parameters() -> Iterator[None]:
+    """Repeats the words of PostgreSQL, or of PgBouncer, which can quote no row before a session has begun."""
+    try:
+        yield
+    except asyncpg.PostgresError as error:
+        is_unknown_or_invalid = isinstance(error, asyncpg.UndefinedObjectError | asyncpg.InvalidParameterValueError)
+        if is_unknown_or_invalid or "unsupported startup parameter" in str(error):
+            raise Refused(f"A PostgreSQL server refused a parameter of its URL: {error.message}") from None
+        raise
 
 
 def _for_asyncpg(dsn: str) -> str:

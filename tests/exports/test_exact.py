@@ -131,6 +131,15 @@ async def test_a_parameter_for_libpq_that_cannot_be_honoured_is_refused_by_name(
         await open_session(f"{database.url}?{parameter}")
 
 
+@pytest.mark.parametrize(
+    ("parameter", "name"),
+    [("sslmod=disable", "sslmod"), ("options=-cwork_mme%3D1", "work_mme"), ("work_mem=lots", "work_mem")],
+)
+async def test_a_misspelt_parameter_in_a_url_is_refused_by_name(database, parameter, name):
+    with pytest.raises(Refused, match=f'refused a parameter of its URL.*"{name}"'):
+        await open_session(f"{database.url}?{parameter}")
+
+
 def test_a_package_rounds_no_decimal_and_parquet_takes_no_infinite_date(studies):
     studies.ehr.execute("""
         alter table patients add dose numeric(30, 20) default 0.1;

@@ -99,6 +99,14 @@ async def test_the_control_store_has_its_settings_and_a_wrong_password_fails_at_
     assert "the password" in ending.message
 
 
+async def test_a_misspelt_parameter_is_named_and_not_taken_for_an_outage(servers, database):
+    with pgbouncer(servers.postgres) as through, pytest.raises(Exception) as raised:
+        await Store(f"{through(database.url)}?sslmod=disable").connect()
+
+    ending = move_for_error(raised.value, Settings())
+    assert (ending.to, "sslmod" in ending.message) == ("failed", True)
+
+
 async def test_users_sql_is_not_run_where_pgbouncer_logs_everyone_in_as_the_owner(servers, own_stack):
     url = own_stack.environment["NIGHTROUNDS_DATABASE_URL"]
     with pgbouncer(servers.postgres, f"user={OWNER} password={urlsplit(url).password}") as through:
