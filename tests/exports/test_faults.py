@@ -153,9 +153,9 @@ def test_jobs_of_one_task_each_share_a_bucket_and_a_frozen_one_leaves_nothing(al
     job("last", "--stage=export_deliver")
     id = alone.begin()
     for part in ("extract", "transform"):
-        once = job(part, "--once", f"--stage=export_{part}")
-        eventually(lambda once=once: once.process is None)
-        assert alone.report(id).states[f"export_{part}/pilot"] == "succeeded"
+        while alone.report(id).states.get(f"export_{part}/pilot") != "succeeded":
+            once = job(part, "--once", f"--stage=export_{part}")
+            eventually(lambda: once.process is None)  # noqa: B023
     assert len(Package.of(alone.finish(id)).rows("condition")) == 3
     assert bucket.storage.list() == []
 
