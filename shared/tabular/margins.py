@@ -65,8 +65,10 @@ def is_units(fields: Sequence[str], below: Sequence[Sequence[str]], *, is_expect
     return is_dashes or is_bracketed
 
 
-def has_only_units(fields: Sequence[str]) -> bool:
-    return all(_UNIT.fullmatch(each.strip().lower()) or not each.strip("- ") for each in fields)
+def starts_with_id(fields: Sequence[str]) -> bool:
+    """`kg/m2` has a digit too, and is no id."""
+    first = fields[0].strip().lower()
+    return bool(_ID.fullmatch(first)) and not _UNIT.fullmatch(first)
 
 
 def _is_mostly_numbers(rows: Sequence[Sequence[str]], place: int) -> bool:

@@ -57,13 +57,40 @@ def test_the_header_may_be_spelt_otherwise_the_second_time(above, again):
     assert len(read(HEADER + BY_ID * above + again + BY_ID * BATCH)[1]) == above + BATCH
 
 
+@pytest.mark.parametrize("between", ["_", " ", "", ".", "-", "/", " - ", "\u2013"])
+@pytest.mark.parametrize("around", ["{}", "'{}'", "[{}]", "{}*", "# {}", "{}:", "{}?"])
+def test_no_punctuation_hides_a_second_header_or_its_order(between, around):
+    names = [around.format(name.replace("_", between)) for name in HEADER.strip().split(",")]
+    again, swapped = ",".join(names), ",".join(names[place] for place in (0, 2, 1, 3))
+
+    for first, second in ((HEADER.strip(), again), (again, HEADER.strip())):
+        assert len(read(f"{first}\n{BY_ID}{second}\n{BY_ID}")[1]) == 2
+    with pytest.raises(Refused, match="in another order"):
+        read(f"{HEADER}{BY_ID}{swapped}\n{BY_ID}")
+
+
+def test_a_second_header_may_begin_with_a_byte_order_mark_and_no_name():
+    part = '"","a","b"\n"1","x","y"\n'
+
+    assert len(read(f"{part}\ufeff{part}")[1]) == 2
+
+
 @anywhere
-@pytest.mark.parametrize("again", ['MRN,\t"first_name",last_name,kg\n', "mrn,given,last_name,weight\n"])
+@pytest.mark.parametrize(
+    "again",
+    [
+        'MRN,\t"first_name",last_name,kg\n',
+        "mrn,given,last_name,weight\n",
+        "MRN #,first_name,last_name,weight (kg)\n",
+        "patient_id,first_name,last_name,weight %\n",
+        "patient_id,first_name,last_name,weight $\n",
+    ],
+)
 def test_a_second_header_with_columns_renamed_is_in_doubt(above, again):
     assert_in_doubt(BY_ID, above, again, BATCH, "header_rows")
 
 
-@pytest.mark.parametrize("names", [("ER+", "ER-"), ("<65", ">=65"), ("Visits #", "Visits %")])
+@pytest.mark.parametrize("names", [("ER+", "ER-"), ("<65", ">=65"), ("Visits #", "Visits %"), ("Weight*", "Weight")])
 def test_names_that_differ_only_in_a_sign_are_told_apart(names):
     first, second = names
 
@@ -82,6 +109,7 @@ def test_a_renamed_header_is_not_skipped_if_its_columns_have_moved():
         "id,white,black,asian\n1,White,,\n2,White,Black,Asian\n",
         "name,inpatient,emergency,urgent\nAnn,Inpatient,,\nBo,Inpatient,Emergency,\n",
         "A,B\nO,A\nA+,B-\n",
+        "A,B\nO,A\nA-,B-\n",
         "#,Yes,No\n1,Yes,\n,Yes,No\n",
         "id,code,description,type\n1,dob,Date of birth,date\n2,code,Description,text\n",
     ],
@@ -90,7 +118,7 @@ def test_a_row_may_hold_the_names_of_its_columns(content):
     assert len(read(content)[1]) == 2
 
 
-@pytest.mark.parametrize(("first", "second"), [(",kg,cm\n", ",Kg,cm,\n"), ("", ",kg,cm\n")])
+@pytest.mark.parametrize(("first", "second"), [(",kg,cm\n", ",Kg,cm,\n"), ("", ",kg,cm\n"), ("", "n/a,lb,inches\n")])
 def test_a_second_part_may_have_a_row_of_units(first, second):
     content = f"id,weight,height\n{first}1,60,170\n2,70,180\nid,weight,height\n{second}3,80,190\n"
 
@@ -105,8 +133,15 @@ def test_a_second_part_may_begin_with_a_row_that_has_a_unit():
     assert len(read(content)[1]) == len(read(content, units_row="skip")[1]) == 3
 
 
-def test_a_second_part_in_other_units_is_refused():
-    content = "id,weight,height\n,kg,cm\n1,60,170\n2,70,180\nid,weight,height\n,lb,in\n3,180,70\n"
+def test_a_second_part_need_not_repeat_the_units():
+    content = "id,weight,height\n,kg,cm\np1,60,170\np2,70,180\nid,weight,height\np3,refused,\n"
+
+    assert [row[0] for row in read(content, units_row="skip")[1]] == ["p1", "p2", "p3"]
+
+
+@pytest.mark.parametrize("units", [",lb,in", ",lb,ft", ",pounds,inches", "n/a,lb,in", "kg/m2,st,ft", ",kg,hands"])
+def test_a_second_part_in_other_units_is_refused(units):
+    content = f"id,weight,height\n,kg,cm\n1,60,170\n2,70,180\nid,weight,height\n{units}\n3,180,70\n"
 
     with pytest.raises(Refused, match=r"^t.csv:6: .*other units"):
         read(content, units_row="skip")
