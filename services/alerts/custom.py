@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 from sqlalchemy import exists, func, select
 
-from services.alerts.delivery import send_due
+from services.alerts.delivery import send_now
 from shared.clinical.alerts import Alert
-from shared.control.mail import Mail, queue_mail
+from shared.control.mail import Mail
 from shared.control.store import Store
 from shared.control.tables import mail
 from shared.definitions.task import digest_of
@@ -38,8 +38,7 @@ async def run_alert(assignment: Assignment) -> Outcome:
     message = _compose(job, alert, outcome, absent, link) if outcome.rows else _not_checked(job, alert, absent, link)
     if alert.pause and await _is_paused(deployment.store, message, alert.pause):
         return outcome.model_copy(update={"details": {"mail": "paused"}})
-    await queue_mail(deployment.store, message)
-    if await send_due(deployment, only=message.id):
+    if await send_now(deployment, message):
         return outcome.model_copy(update={"details": {"mail": "sent"}})
     warning = "The mail server or a webhook has not taken the alert yet. It is kept, and will be tried again."
     return outcome.model_copy(update={"details": {"mail": "waiting"}, "warnings": (*outcome.warnings, warning)})

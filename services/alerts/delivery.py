@@ -3,17 +3,19 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import aiosmtplib
 import httpx
 import structlog
-from sqlalchemy import func, select, update
+from sqlalchemy import ColumnElement, Row, func, select, update
 
 from services.alerts import smtp, webhooks
 from shared.base.problems import Refused
 from shared.base.settings import Settings
 from shared.base.webhooks import find_webhook
-from shared.control.mail import Mail
+from shared.control.mail import Mail, queue_mail
+from shared.control.store import Database
 from shared.control.tables import mail
 from shared.definitions.values import connection_of
 from shared.worker.deployment import Deployment
@@ -29,15 +31,27 @@ class _Undelivered:
     retry_after: float = 0
 
 
-async def send_due(deployment: Deployment, only: str | None = None) -> bool:
-    """Sends all due mail, or only the one with the id `only`. Returns False if any was not accepted."""
-    store = deployment.store
-    settings = deployment.settings
-    due = select(mail.c.id).where(mail.c.sent_at.is_(None), mail.c.due_at <= func.now())
-    if only:
-        due = due.where(mail.c.id == only)
+async def send_due(deployment: Deployment) -> None:
+    """Sends the mail that is due, oldest first, until there is none or the service stops."""
+    while not deployment.stop.is_set() and (row := await _claim(deployment.store, deployment.settings)):
+        await _send(deployment, row)
+
+
+async def send_now(deployment: Deployment, message: Mail) -> bool:
+    """Stores a mail and tries it at once, even in a service that is stopping. Says whether every recipient has it."""
+    is_this = mail.c.id == message.id
+    async with deployment.store.transaction() as transaction:
+        await queue_mail(transaction, message)
+        row = await _claim(transaction, deployment.settings, is_this)
+    if row:
+        await _send(deployment, row)
+    return (await deployment.store.execute(select(mail.c.sent_at).where(is_this))).scalar() is not None
+
+
+async def _claim(database: Database, settings: Settings, *which: ColumnElement[bool]) -> Row[Any] | None:
+    """Takes a mail by putting off its due time. If the sender dies, it falls due again."""
+    due = select(mail.c.id).where(mail.c.sent_at.is_(None), mail.c.due_at <= func.statement_timestamp(), *which)
     oldest = due.order_by(mail.c.due_at).limit(1).with_for_update(skip_locked=True)
-    # A sender claims a mail by putting off its due time. If the sender dies, it falls due again.
     claimed_for = timedelta(seconds=settings.lease_seconds * _CLAIM_IN_LEASES)
     claim = (
         update(mail)
@@ -45,22 +59,21 @@ async def send_due(deployment: Deployment, only: str | None = None) -> bool:
         .values(due_at=func.now() + claimed_for, tries=mail.c.tries + 1)
         .returning(mail)
     )
-    all_sent = True
-    while not deployment.stop.is_set():
-        row = (await store.execute(claim)).first()
-        if row is None:
-            break
-        update_claimed = update(mail).where(mail.c.id == row.id)
-        with structlog.contextvars.bound_contextvars(mail=row.id, tries=row.tries):
-            left = await _deliver(Mail.model_validate(row._mapping), settings)
-        if left.recipients:
-            seconds = max(settings.retry_seconds * 2 ** min(row.tries, 20), left.retry_after)
-            back_off = timedelta(seconds=min(seconds, _MAX_BACK_OFF_SECONDS))
-            await store.execute(update_claimed.values(recipients=left.recipients, due_at=func.now() + back_off))
-            all_sent = False
-        else:
-            await store.execute(update_claimed.values(sent_at=func.now()))
-    return all_sent
+    return (await database.execute(claim)).first()
+
+
+async def _send(deployment: Deployment, row: Row[Any]) -> None:
+    """Delivers a claimed mail, and records who is still to get it."""
+    settings = deployment.settings
+    with structlog.contextvars.bound_contextvars(mail=row.id, tries=row.tries):
+        left = await _deliver(Mail.model_validate(row._mapping), settings)
+    claimed = update(mail).where(mail.c.id == row.id)
+    if left.recipients:
+        seconds = max(settings.retry_seconds * 2 ** min(row.tries, 20), left.retry_after)
+        back_off = timedelta(seconds=min(seconds, _MAX_BACK_OFF_SECONDS))
+        await deployment.store.execute(claimed.values(recipients=left.recipients, due_at=func.now() + back_off))
+    else:
+        await deployment.store.execute(claimed.values(sent_at=func.now()))
 
 
 async def _deliver(outgoing: Mail, settings: Settings) -> _Undelivered:
