@@ -79,10 +79,9 @@ class Broker:
     async def publish(self, routing_key: str, body: bytes) -> None:
         """Returns once the broker has confirmed the message."""
         _, exchange = await self.open()
-        message = aio_pika.Message(body, content_type=CONTENT_TYPE, delivery_mode=aio_pika.DeliveryMode.PERSISTENT)
         async with _broker_call():
             # Not mandatory: most events are there for whoever may subscribe, and nobody has to.
-            await exchange.publish(message, routing_key, mandatory=False)
+            await exchange.publish(_persistent(body), routing_key, mandatory=False)
 
     @asynccontextmanager
     async def channel(self, seconds: float = _TIMEOUT_SECONDS) -> AsyncIterator[AbstractChannel]:
@@ -119,7 +118,7 @@ class Broker:
 
         async def receive(message: AbstractIncomingMessage) -> None:
             # aio-pika cancels this callback when the channel goes, so the work runs beside it.
-            task = asyncio.create_task(self._handle(message, handle))
+            task = asyncio.create_task(self._handle(queue, message, handle))
             self._handling.add(task)
             task.add_done_callback(self._handling.discard)
 
@@ -144,7 +143,7 @@ class Broker:
             else:
                 await declared.cancel(tag)
 
-    async def _handle(self, message: AbstractIncomingMessage, handle: Handler) -> None:
+    async def _handle(self, queue: Queue, message: AbstractIncomingMessage, handle: Handler) -> None:
         try:
             event = parse_event(message.body)
         except (ValueError, RecursionError):
@@ -153,16 +152,24 @@ class Broker:
             return
         try:
             await handle(event)
+        except NotNow:
+            await _best_effort(self._put_back(queue, message))
+            return
         except Exception as error:
             if not is_transient(error):
-                if not isinstance(error, NotNow):
-                    log.exception("could not handle an event", type=f"{event.family}.{event.name}")
+                log.exception("could not handle an event", type=f"{event.family}.{event.name}")
                 await asyncio.sleep(1)
                 await _best_effort(message.reject(requeue=True))
                 return
             # If it were requeued, an outage would use up its deliveries and it would be parked.
             log.warning("left an event to the sweep", type=f"{event.family}.{event.name}", error=type(error).__name__)
         await _best_effort(message.ack())
+
+    async def _put_back(self, queue: Queue, message: AbstractIncomingMessage) -> None:
+        """Rejecting it would count as a failed delivery, and twenty of those park a message."""
+        if queue.name:
+            async with self.channel() as channel:
+                await send_again(channel, queue.name, message)
 
     async def drain(self) -> None:
         """Waits for the handlers that have started."""
@@ -181,6 +188,16 @@ class Broker:
         self._exchange = None
         if connection is not None:
             await _best_effort(connection.close())
+
+
+async def send_again(channel: AbstractChannel, queue: str, message: AbstractIncomingMessage) -> None:
+    """Swaps a message for a new copy. That goes to one queue alone, since other subscribers have had theirs."""
+    await channel.default_exchange.publish(_persistent(message.body), queue)
+    await message.ack()
+
+
+def _persistent(body: bytes) -> aio_pika.Message:
+    return aio_pika.Message(body, content_type=CONTENT_TYPE, delivery_mode=aio_pika.DeliveryMode.PERSISTENT)
 
 
 async def _best_effort(call: Awaitable[object]) -> None:

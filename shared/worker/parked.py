@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from aio_pika import DeliveryMode, Message
 from aio_pika.abc import AbstractChannel, AbstractIncomingMessage, AbstractQueue
 from sqlalchemy import func, select
 
 from shared.base.frozen import Frozen
 from shared.control.exports import key_for
 from shared.control.store import Transaction
-from shared.events.models import CONTENT_TYPE, parse_event
+from shared.events.broker import send_again
+from shared.events.models import parse_event
 from shared.events.topology import DURABLE, declare, declare_parked
 from shared.worker.deployment import Deployment
 
@@ -57,11 +57,8 @@ class ParkedQueue:
             yield _describe(message, self._key), message
 
     async def send_back(self, queue: str, message: AbstractIncomingMessage) -> None:
-        """Sends a message to that queue alone, since other subscribers have had their copy."""
         await declare(self._channel, _QUEUES[queue])
-        again = Message(message.body, content_type=CONTENT_TYPE, delivery_mode=DeliveryMode.PERSISTENT)
-        await self._channel.default_exchange.publish(again, queue)
-        await message.ack()
+        await send_again(self._channel, queue, message)
 
 
 @asynccontextmanager

@@ -131,16 +131,13 @@ class _Worker:
         """Waits for a free slot, then claims and runs the task that a message names."""
         if not isinstance(event, TaskEvent):
             return
-        stop = self._deployment.stop
         async with slots:
             async with self._turn_to_claim:
-                if stop.is_set():
-                    raise NotNow
                 assignment = await persist(partial(self._claim, event))
                 if assignment is None:
                     return
                 if self._once:
-                    stop.set()
+                    self._deployment.stop.set()
             with structlog.contextvars.bound_contextvars(run=event.run, task=event.task, attempt=assignment.attempt):
                 await self._run_attempt(handler, assignment)
 
@@ -172,6 +169,8 @@ class _Worker:
 
     async def _claim(self, event: TaskEvent) -> Assignment | None:
         """Moves the task to running. Returns None if the message is a repeat, or out of date."""
+        if self._deployment.stop.is_set():
+            raise NotNow
         store = self._deployment.store
         try:
             run, outcomes = await self._recall(event.run)

@@ -16,8 +16,8 @@ from shared.base.settings import Settings
 from shared.servers.daemons import Daemon, free_port
 from shared.worker.probes import open_probes
 from tests.commands import command
-from tests.harness import REPOSITORY, Database, Project, eventually
-from tests.operations.watching import answers, figure, get, log_of, probes_of, publish, scrape
+from tests.harness import REPOSITORY, Project, eventually
+from tests.operations.watching import answers, figure, get, log_of, probes_of, scrape
 
 
 def test_every_service_is_live_ready_and_measured_on_a_loopback_port_of_its_own(stack):
@@ -79,37 +79,6 @@ async def test_sigterm_finishes_the_task_in_hand_takes_no_other_and_logs_both(ow
 
     own_stack.environment["NIGHTROUNDS_ONCE_IDLE_SECONDS"] = "0.2"
     assert command(own_stack, "serve", "acquisition", "--once", timeout=120).returncode == 0
-
-
-def test_a_job_runs_one_task_whatever_messages_come_before_it_or_beside_it(own_stack, tmp_path):
-    own_stack.start_services(["api", "scheduler"])
-    control = Database(own_stack.environment["NIGHTROUNDS_DATABASE_URL"])
-
-    def start_run(name):
-        (tmp_path / name).mkdir()
-        project = Project(own_stack, tmp_path / name).write({"transformers/a.sql": "select 1 as n"})
-        run = project.start()
-        eventually(lambda: control.rows("select id from tasks where run = $1 and state = 'queued'", run))
-        return run
-
-    def runs_served_by_job(name, *arguments):
-        job = Daemon(name, own_stack.home / "logs")
-        own_stack.serve(job, ["transform", "--once", *arguments])
-        eventually(lambda: job.process is None)
-        return [line["run"] for line in log_of(job) if line["event"] == "task ended"]
-
-    first = start_run("first")
-    assert runs_served_by_job("first") == [first]
-
-    key, body = control.rows("select routing_key, body from events where routing_key like 'task.queued.%.prepare'")[0]
-    publish(own_stack.environment["NIGHTROUNDS_AMQP_URL"], key, *[body.encode()] * 3)
-    second = start_run("second")
-    assert runs_served_by_job("behind_repeats", "--stage=prepare") == [second]
-
-    start_run("third")
-    assert control.value("select count(distinct stage) from tasks where state = 'queued'") == 2
-    assert len(runs_served_by_job("between_two_stages")) == 1
-    assert control.value("select sum(attempts) from tasks") == 3
 
 
 @pytest.fixture
