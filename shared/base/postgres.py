@@ -1,9 +1,10 @@
 """Sessions with PostgreSQL, all opened with the same settings."""
 
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import asyncpg
 
@@ -36,6 +37,9 @@ _BEYOND_ASYNCPG = {
     "require_auth": (),
     "hostaddr": (),
 }
+_BAD_SETTING = (asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError)
+_BAD_PARAMETER = re.compile("unsupported startup parameter|be one of")  # PgBouncer's words, and asyncpg's
+_PARAMETER_NAME = re.compile(r"(?:^|&|-c[ +]?)([A-Za-z_.]+)(?==)")
 
 
 def with_database(dsn: str, database: str) -> str:
@@ -59,7 +63,7 @@ async def open_session(
     asked = dict(parse_qsl(dsn.partition("?")[2])).get("connect_timeout", "")
     if asked.isdecimal() and int(asked):
         timeout = int(asked)
-    with naming_tls_files(dsn), _naming_bad_parameters():
+    with naming_tls_files(dsn), _naming_bad_parameters(dsn):
         connection: asyncpg.Connection = await asyncpg.connect(_for_asyncpg(dsn), timeout=timeout, **options)
     try:
         await connection.execute(set_statement(settings), timeout=timeout)
@@ -70,15 +74,18 @@ async def open_session(
 
 
 @contextmanager
-def _naming_bad_parameters() -> Iterator[None]:
-    """Repeats the words of PostgreSQL, or of PgBouncer, which can quote no row before a session has begun."""
+def _naming_bad_parameters(dsn: str) -> Iterator[None]:
+    """Says which parameter was refused. The refusal's own words are not repeated, since they quote the URL."""
     try:
         yield
-    except asyncpg.PostgresError as error:
-        is_unknown_or_invalid = isinstance(error, asyncpg.UndefinedObjectError | asyncpg.InvalidParameterValueError)
-        if is_unknown_or_invalid or "unsupported startup parameter" in str(error):
-            raise Refused(f"A PostgreSQL server refused a parameter of its URL: {error.message}") from None
-        raise
+    except (asyncpg.PostgresError, asyncpg.ClientConfigurationError) as error:
+        if not isinstance(error, _BAD_SETTING) and not _BAD_PARAMETER.search(str(error)):
+            raise
+        query = unquote(dsn.partition("?")[2])
+        # With a password among them, what looks like a name may be a piece of it.
+        names = [] if "pass" in query.lower() else _PARAMETER_NAME.findall(query)
+        name = next((each for each in names if each in re.findall(r"[\w.]+", str(error))), "a parameter")
+        raise Refused(f"A PostgreSQL URL has {name}, whose name or value is not valid.") from None
 
 
 def _for_asyncpg(dsn: str) -> str:

@@ -133,11 +133,25 @@ async def test_a_parameter_for_libpq_that_cannot_be_honoured_is_refused_by_name(
 
 @pytest.mark.parametrize(
     ("parameter", "name"),
-    [("sslmod=disable", "sslmod"), ("options=-cwork_mme%3D1", "work_mme"), ("work_mem=lots", "work_mem")],
+    [
+        ("sslmod=disable", "sslmod"),
+        ("options=-cwork_mme%3D1", "work_mme"),
+        ("work_mem=lots", "work_mem"),
+        ("sslmode=disabel", "sslmode"),
+    ],
 )
 async def test_a_misspelt_parameter_in_a_url_is_refused_by_name(database, parameter, name):
-    with pytest.raises(Refused, match=f'refused a parameter of its URL.*"{name}"'):
+    with pytest.raises(Refused, match=f"has {name}, whose name or value"):
         await open_session(f"{database.url}?{parameter}")
+
+
+@pytest.mark.parametrize("query", ["work_mem=4MB?password=hunter2", "work_mem=hunter2", "password:hunter2=="])
+async def test_a_refused_parameter_does_not_show_a_password_that_has_slipped_into_it(database, query):
+    with pytest.raises(Exception) as raised:
+        await open_session(f"{database.url}?{query}")
+
+    assert raised.type is Refused
+    assert "hunter" not in str(raised.value)
 
 
 def test_a_package_rounds_no_decimal_and_parquet_takes_no_infinite_date(studies):

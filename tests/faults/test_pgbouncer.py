@@ -99,12 +99,15 @@ async def test_the_control_store_has_its_settings_and_a_wrong_password_fails_at_
     assert "the password" in ending.message
 
 
-async def test_a_misspelt_parameter_is_named_and_not_taken_for_an_outage(servers, database):
+@pytest.mark.parametrize(("query", "is_named"), [("sslmod=disable", True), ("password=ab&sslmod=cd", False)])
+async def test_a_misspelt_parameter_is_no_outage_and_is_named_unless_it_may_be_part_of_a_password(
+    servers, database, query, is_named
+):
     with pgbouncer(servers.postgres) as through, pytest.raises(Exception) as raised:
-        await Store(f"{through(database.url)}?sslmod=disable").connect()
+        await Store(f"{through(database.url)}?{query}").connect()
 
     ending = move_for_error(raised.value, Settings())
-    assert (ending.to, "sslmod" in ending.message) == ("failed", True)
+    assert (ending.to, "sslmod" in ending.message) == ("failed", is_named)
 
 
 async def test_users_sql_is_not_run_where_pgbouncer_logs_everyone_in_as_the_owner(servers, own_stack):
