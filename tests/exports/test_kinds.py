@@ -139,20 +139,22 @@ def test_an_old_age_with_one_letter_for_its_unit_does_not_leave_by_being_listed(
 
 @pytest.mark.parametrize("kind", ["category", "code", "result", "unit"])
 def test_an_old_age_in_words_does_not_leave_by_being_listed(kind):
-    old = ["aged 95", "95yoF", "a 101-year-old", "Screening at age 92"]
-    texts = [*old, "aged 45", "over 95"]
+    old = ["aged 95", "95yoF", "a 101-year-old", "Screening at age 92", "Age over 95", "age >95", "AGE_95_99"]
+    others = ["aged 45", "over 95", "Adults 18-99 years", "under 100 years", "Age 120 days", "BMI for age >95%"]
+    texts = old + others
     people = values("person_id, remark", [(f"{id} {text}", text) for text in texts for id in SIX])
     listed = {"person": {"remark": {"kind": kind, "values": texts}}}
 
     def left(**settings):
         return set(transformed({"person": people}, listed, **settings).column("person", "remark"))
 
-    assert left() == {None, "aged 45", "over 95"}
+    assert left() == {None, *others}
     assert left(privacy="limited") == set(texts)
 
 
 def test_a_listed_answer_to_a_question_of_age_is_capped_or_withheld_if_it_is_old():
-    answers = {"over 95": None, "95 years": "90", "95-99": "90", "85-94": "85-94", "over 65": "over 65"}
+    answers = {"over 95": None, "95 years": "90", "95-99": "90", "age95": None}
+    answers |= {text: text for text in ("85-94", "Age 65-99", "over 65", "Less than 96 hours", "Unknown (99)")}
     listed = {"value": {"kind": "result", "values": list(answers)}}
 
     assert results([("p1", "Age group", answer, None) for answer in answers], columns=listed) == [*answers.values()]

@@ -95,10 +95,11 @@ class ColumnRules:
 
     def _rules(self) -> list[_Rule]:
         may_be_old_age = f"{_MAY_BE_LABEL} and {self.years} > {OLDEST} and {self.years} < {_AGE_LIMIT}"
+        in_words = self._tells_old_age("without_false_old_ages(text)")
         # A list can vouch for a room 102A. It cannot for 102y, or for an old age in words, which cannot be capped.
         listed: list[_Rule] = [
             (f"{may_be_old_age} and lower(suffix) = 'y'", Withholding.IDENTIFIER),
-            (f"is_listed and {self.years} is null and {self._tells_old_age}", Withholding.IDENTIFIER),
+            (f"is_listed and {self.years} is null and {in_words}", Withholding.IDENTIFIER),
             ("is_listed", _LEAVES),
         ]
         topic: list[_Rule] = [
@@ -130,12 +131,11 @@ class ColumnRules:
                 return [(f"regexp_full_match({_PADDED_ZIP}, '{_ZIP}|{_OTHER_POSTCODE}')", _LEAVES), *otherwise]
         return otherwise
 
-    @property
-    def _tells_old_age(self) -> str:
+    def _tells_old_age(self, text: str) -> str:
         if not self.hides_dates:
             return "false"
-        answers_age = r"topic = 'age' and not is_number and regexp_matches(text, '\b(9[1-9]|1[0-2]\d)\b')"
-        return f"(holds_old_age(text) or {answers_age})"
+        answers_age = rf"topic = 'age' and not is_number and regexp_matches({text}, '\b(9[1-9]|1[0-2]\d)\b')"
+        return f"(holds_old_age({text}) or {answers_age})"
 
     @property
     def _is_coordinate(self) -> str:
@@ -161,7 +161,7 @@ class ColumnRules:
         if not self.describes_code:
             found.append("holds_long_number(text)")
         if self.hides_dates:
-            found += ["holds_plain_date(text)", self._tells_old_age]
+            found += ["holds_plain_date(text)", self._tells_old_age("text")]
             found.append(r"topic = 'birth_year' and not is_number and regexp_matches(text, '\d\d')")
         if self.hides_dates and not self.describes_code:
             found.append("holds_loose_date(text)")
