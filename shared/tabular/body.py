@@ -9,12 +9,12 @@ from shared.base.problems import Problem, Refused
 from shared.tabular.header import HEADER_HINT, MOST_NOTES, Header
 from shared.tabular.margins import (
     TOTAL_START,
+    has_subject,
     is_lone_text,
     is_total,
     is_units,
     may_be_a_name,
     note_start,
-    starts_with_id,
 )
 from shared.tabular.names import distinct_names, trimmed
 from shared.tabular.repeats import Repeat, Repeats
@@ -145,12 +145,13 @@ class _Body:
         header = self._header
         if not self._follows_header:
             return line == header.units_line
-        if header.units_line and folded(fields) == folded(header.below[0]):
+        units = header.below[0] if header.units_line else []
+        if folded(fields) == folded(units):
             return True
         with_numbers = [row for row in header.below if any(map(str.isdigit, "".join(row)))]
-        if starts_with_id(fields) or not is_units(fields, with_numbers, is_expected=bool(header.units_line)):
+        if has_subject(fields, with_numbers, units) or not is_units(fields, with_numbers, is_expected=bool(units)):
             return False
-        if header.units_line and header.layout.units_row != "keep":
+        if units and header.layout.units_row != "keep":
             message = "this line gives other units than the first part's; save each part as a file"
             raise Refused(Problem(message, header.path, line))
         return True

@@ -14,8 +14,10 @@ _ID = re.compile(r"(?=.*\d)\S+")
 _NUMBER = re.compile(r"[-+<>]?[\d.,]+")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|%|°.|(?!n/a$)\S+/[a-zµμ]\S*|[kmcdµμunp]?(g|l|m|mol|s)|mm ?hg|bpm|lbs?|in|iu|units?|"
+    r"[mc]?m[23²³]|x?10[*^]\d+|cm ?h2o|pounds|inches|ft|"
     r"[$€£¥]|usd|eur|gbp|(year|yr|month|week|day|hour|minute|min|second)s?"
 )
+_NO_UNIT = re.compile(r"-+|n/a")
 
 
 def is_total(fields: Sequence[str]) -> bool:
@@ -65,10 +67,19 @@ def is_units(fields: Sequence[str], below: Sequence[Sequence[str]], *, is_expect
     return is_dashes or is_bracketed
 
 
-def starts_with_id(fields: Sequence[str]) -> bool:
-    """`kg/m2` has a digit too, and is no id."""
-    first = fields[0].strip().lower()
-    return bool(_ID.fullmatch(first)) and not _UNIT.fullmatch(first)
+def has_subject(fields: Sequence[str], rows: Sequence[Sequence[str]], units: Sequence[str]) -> bool:
+    """Whether a record says whom or what it is about: it has an id or a name, in a column that has no unit."""
+    return any(
+        _is_subject(cell, is_among_numbers=_is_mostly_numbers(rows, place))
+        for place, cell in folded(fields).items()
+        if not (filled_at(units, place) or _NO_UNIT.fullmatch(cell))
+    )
+
+
+def _is_subject(cell: str, *, is_among_numbers: bool) -> bool:
+    """Both `kg/m2` and `Patient/a1` look like a unit and like an id, so the column decides."""
+    is_id, is_unit = bool(_ID.fullmatch(cell)), bool(_UNIT.fullmatch(cell))
+    return is_id and not is_unit if is_among_numbers else is_id or not is_unit
 
 
 def _is_mostly_numbers(rows: Sequence[Sequence[str]], place: int) -> bool:

@@ -1,16 +1,21 @@
-"""Recognises the header of a second file, where two were joined end to end."""
+"""Recognises the header of a second file, where two were joined end to end.
+
+Names are compared in three forms, each looser than the last. Only a line that matches in one of the
+first two is surely the header, and may be left out without asking.
+"""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from enum import Enum, auto
 
 from shared.tabular.header import Header
 
-# Spaces and punctuation, but not the signs that change a meaning, as in `ER+`, `B-` and `<65`.
-_MARKS = r"(?:[^\w\n+<>=≤≥%$€£¥-]|_|-(?= ?\w))*+"
 # After a second file's byte-order mark, the CSV reader takes a name's quotes for a part of it.
-_AROUND = ' \t"\ufeff'
+_SPACING = re.compile(r'[\s_"\ufeff]')
+_PUNCTUATION = re.compile(r"(?<=.)[./:()\[\]]|(?<=\w)-(?=\w)")
+_MARKS = r"(?:[^\w\0]|_)*+"
+_LAST_SIGN = re.compile(r"[-+\u2212\u2013±↑↓]\)?\s*$")
+_WORD = re.compile(r"[^\W\d]+(\d[^\W\d]+)?")  # as HbA1c is, and no id
 
 
 class Repeat(Enum):
@@ -23,44 +28,50 @@ class Repeat(Enum):
 
 class Repeats:
     def __init__(self, header: Header) -> None:
-        self._width = len(header.names)
-        bare = Counter(map(_without_marks, header.written))
-        self._need_marks = {"", *(name for name, count in bare.items() if count > 1)}
-        """Without them, `#` would be no name, and `Weight*` the same as a `Weight` beside it."""
-        self._labels = self._as_labels(header.written)
-        self._named = set(self._labels) - {""}
-        spellings = "|".join(_MARKS.join(map(re.escape, name)) for name in bare if name)
-        self._label_line = re.compile(rf"\n{_MARKS}(?:{spellings}){_MARKS}\n")
+        self._names = header.written[: len(header.names)]
+        self._has_signs = any(map(_LAST_SIGN.search, self._names))
+        self._bare = list(map(_bare, self._names))
+        self._named = set(self._bare) - {""}
+        spellings = "|".join(_MARKS.join(map(re.escape, name)) for name in self._named)
+        self._name_between_nuls = re.compile(rf"\0{_MARKS}(?:{spellings}){_MARKS}\0")
         # Looking at every field would be slow, and a second header seldom renames all of these.
-        self._places = {0, 1, self._width - 1} if self._width > 1 and self._named else set()
+        self._places = {0, 1, len(self._names) - 1} if len(self._names) > 1 and self._named else set()
 
     def may_be_among(self, rows: Sequence[Sequence[str]]) -> bool:
         """Each row must have all of its fields."""
-        lines = "\n".join(["", *[fields[place] for place in self._places for fields in rows], ""])
-        return bool(self._label_line.search(lines.lower()))
+        fields = "\0".join(["", *[row[place] for place in self._places for row in rows], ""])
+        return bool(self._name_between_nuls.search(fields.lower()))
 
-    def kind_of(self, fields: Sequence[str]) -> Repeat | None:
+    def kind_of(self, record: Sequence[str]) -> Repeat | None:
         """Says how a record, with all of its fields, repeats the header. None is for one that does not."""
-        if not self.may_be_among([fields]):
+        fields = record[: len(self._names)]
+        # Under the name ER, `ER+` is a result.
+        if not self.may_be_among([fields]) or (any(map(_LAST_SIGN.search, fields)) and not self._has_signs):
             return None
-        labels = self._as_labels(fields)
-        if labels == self._labels:
-            return Repeat.SAME
-        if sorted(labels) == sorted(self._labels):
-            return Repeat.REORDERED
-        changed = [new for new, old in zip(labels, self._labels, strict=True) if new != old]
-        are_names = all(new in self._named or re.sub(r"\W", "", new).isalpha() for new in changed)
-        if not are_names or len(self._named.intersection(labels)) < max(2, len(self._named) / 2):
+        for form in (_unspaced, _unpunctuated, _bare):
+            theirs, ours = list(map(form, fields)), list(map(form, self._names))
+            if theirs == ours:
+                return Repeat.RENAMED if form is _bare else Repeat.SAME
+            if sorted(theirs) == sorted(ours):
+                return Repeat.REORDERED
+        return self._kind_of_renaming(list(map(_bare, fields)))
+
+    def _kind_of_renaming(self, bare: list[str]) -> Repeat | None:
+        changed = [new for new, old in zip(bare, self._bare, strict=True) if new != old]
+        are_names = all(new in self._named or _WORD.fullmatch(new) for new in changed)
+        if not are_names or len(self._named.intersection(bare)) < max(2, len(self._named) / 2):
             return None
         return Repeat.RENAMED if self._named.isdisjoint(changed) else Repeat.RENAMED_AND_MOVED
 
-    def _as_labels(self, fields: Sequence[str]) -> list[str]:
-        return [self._as_label(each) for each in fields[: self._width]]
 
-    def _as_label(self, field: str) -> str:
-        bare = _without_marks(field)
-        return field.strip(_AROUND).lower() if bare in self._need_marks else bare
+def _unspaced(name: str) -> str:
+    return _SPACING.sub("", name.lower())
 
 
-def _without_marks(name: str) -> str:
-    return re.sub(f"\n|{_MARKS}", "", name.lower())
+def _unpunctuated(name: str) -> str:
+    return _unspaced(_PUNCTUATION.sub("", name.strip()))
+
+
+def _bare(name: str) -> str:
+    """Letters and digits alone, unless it has none, as `#`."""
+    return re.sub(r"[\W_]", "", name.lower()) or _unspaced(name)

@@ -64,15 +64,40 @@ def test_no_punctuation_hides_a_second_header_or_its_order(between, around):
     again, swapped = ",".join(names), ",".join(names[place] for place in (0, 2, 1, 3))
 
     for first, second in ((HEADER.strip(), again), (again, HEADER.strip())):
-        assert len(read(f"{first}\n{BY_ID}{second}\n{BY_ID}")[1]) == 2
+        assert len(read(f"{first}\n{BY_ID}{second}\n{BY_ID}", header_rows="skip")[1]) == 2
     with pytest.raises(Refused, match="in another order"):
         read(f"{HEADER}{BY_ID}{swapped}\n{BY_ID}")
 
 
-def test_a_second_header_may_begin_with_a_byte_order_mark_and_no_name():
-    part = '"","a","b"\n"1","x","y"\n'
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ('"","a","b"', '\ufeff"","a","b"'),
+        ("patient_id,weight_kg,dob", "Patient-ID,Weight (kg),D.O.B."),
+        ("id,Start Date,Start Date", "id,start_date,start_date"),
+        ('"Patient\nID","First\nName","Last\nName"',) * 2,
+    ],
+)
+def test_a_header_that_differs_only_in_what_parts_its_words_is_the_same(first, second):
+    assert len(read(f"{first}\n1,x,y\n{second}\n2,x,y\n")[1]) == 2
 
-    assert len(read(f"{part}\ufeff{part}")[1]) == 2
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("id,name,HbA1c (%)", "id,name,HbA1c"),
+        ("id,name,HbA1c", "id,name,HbA1c (mmol/mol)"),
+        ("id,Cost $,Fee $", "id,Cost €,Fee €"),
+        ("id,ER+,PR+", "id,ER,PR"),
+        ("T,N,M", "T?,N?,M?"),
+    ],
+)
+def test_a_line_that_differs_from_the_header_in_a_sign_or_a_unit_is_in_doubt(first, second):
+    content = f"{first}\n1,x,y\n{second}\n2,x,y\n"
+
+    with pytest.raises(Refused, match="`header_rows`"):
+        read(content)
+    assert [len(read(content, header_rows=choice)[1]) for choice in ("skip", "keep")] == [2, 3]
 
 
 @anywhere
@@ -98,9 +123,17 @@ def test_names_that_differ_only_in_a_sign_are_told_apart(names):
         read(f"id,{first},{second}\n1,2,5\nid,{second},{first}\n3,4,9\n")
 
 
-def test_a_renamed_header_is_not_skipped_if_its_columns_have_moved():
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (HEADER.strip(), "mrn,last_name,first_name,weight"),
+        ("id,weight,height,HbA1c (%)", "id,height,weight,HbA1c"),
+        ("weight,height,Start Date,Start Date", "height,weight,start_date,start_date"),
+    ],
+)
+def test_a_renamed_header_is_not_skipped_if_its_columns_have_moved(first, second):
     with pytest.raises(Refused, match="in another order"):
-        read(HEADER + BY_ID + "mrn,last_name,first_name,weight\n17,Roe,Ann,60\n", header_rows="skip")
+        read(f"{first}\n{BY_ID}{second}\n{BY_ID}", header_rows="skip")
 
 
 @pytest.mark.parametrize(
@@ -109,16 +142,20 @@ def test_a_renamed_header_is_not_skipped_if_its_columns_have_moved():
         "id,white,black,asian\n1,White,,\n2,White,Black,Asian\n",
         "name,inpatient,emergency,urgent\nAnn,Inpatient,,\nBo,Inpatient,Emergency,\n",
         "A,B\nO,A\nA+,B-\n",
-        "A,B\nO,A\nA-,B-\n",
+        *(f"name,ER,PR\nAnn,,\nBo,ER{sign},PR{sign}\n" for sign in ("-", "\u2212", "\u2013", "±", "↓", "(-)")),
+        "id,white,black\nP1,White,\nP2,White,Black\n",
         "#,Yes,No\n1,Yes,\n,Yes,No\n",
         "id,code,description,type\n1,dob,Date of birth,date\n2,code,Description,text\n",
     ],
 )
 def test_a_row_may_hold_the_names_of_its_columns(content):
-    assert len(read(content)[1]) == 2
+    assert len(read(content)[1]) == len(read(content, header_rows="skip")[1]) == 2
 
 
-@pytest.mark.parametrize(("first", "second"), [(",kg,cm\n", ",Kg,cm,\n"), ("", ",kg,cm\n"), ("", "n/a,lb,inches\n")])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(",kg,cm\n", ",Kg,cm,\n"), ("", ",kg,cm\n"), ("", "n/a,lb,inches\n"), ("", ",pounds,inches\n")],
+)
 def test_a_second_part_may_have_a_row_of_units(first, second):
     content = f"id,weight,height\n{first}1,60,170\n2,70,180\nid,weight,height\n{second}3,80,190\n"
 
@@ -127,19 +164,30 @@ def test_a_second_part_may_have_a_row_of_units(first, second):
     assert [row[0] for row in read(content, units_row="skip")[1]] == ["1", "2", "3"]
 
 
-def test_a_second_part_may_begin_with_a_row_that_has_a_unit():
-    content = "id,result,unit\np1,5,mg\np3,7,mg\nid,result,unit\np2,(pending),mg\n"
+@pytest.mark.parametrize(
+    "row", ["p2,(pending),mg", ",(pending),p2", "Potassium,(haemolysed),mmol/L", "Cy,N/D,", "Patient/a1,(pending),"]
+)
+def test_a_second_part_may_begin_with_a_row_that_has_a_unit(row):
+    content = f"id,result,unit\np1,5,mg\np3,7,mg\nid,result,unit\n{row}\n"
 
     assert len(read(content)[1]) == len(read(content, units_row="skip")[1]) == 3
 
 
-def test_a_second_part_need_not_repeat_the_units():
-    content = "id,weight,height\n,kg,cm\np1,60,170\np2,70,180\nid,weight,height\np3,refused,\n"
+@pytest.mark.parametrize("row", ["p3,refused,", "Cy Doe,NA,NA", "Cy Doe,-,-", "p3,(pending),"])
+def test_a_second_part_need_not_repeat_the_units(row):
+    content = f"id,weight,height\n,kg,cm\np1,60,170\np2,70,180\nid,weight,height\n{row}\n"
 
-    assert [row[0] for row in read(content, units_row="skip")[1]] == ["p1", "p2", "p3"]
+    assert len(read(content, units_row="skip")[1]) == 3
 
 
-@pytest.mark.parametrize("units", [",lb,in", ",lb,ft", ",pounds,inches", "n/a,lb,in", "kg/m2,st,ft", ",kg,hands"])
+def test_a_unit_with_a_digit_is_no_id():
+    with pytest.raises(Refused, match="other units"):
+        read("bsa,weight\nm2,kg\n1.8,60\n1.9,70\nbsa,weight\nm2,lb\n1.7,150\n", units_row="skip")
+
+
+@pytest.mark.parametrize(
+    "units", [",lb,in", ",lb,ft", ",pounds,inches", "n/a,lb,in", "kg/m2,st,ft", "m2,kg,cm", "x10^9,kg,cm", ",kg,hands"]
+)
 def test_a_second_part_in_other_units_is_refused(units):
     content = f"id,weight,height\n,kg,cm\n1,60,170\n2,70,180\nid,weight,height\n{units}\n3,180,70\n"
 
