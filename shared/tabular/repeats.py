@@ -28,14 +28,15 @@ class Repeat(Enum):
 
 class Repeats:
     def __init__(self, header: Header) -> None:
-        self._names = header.written[: len(header.names)]
-        self._has_signs = any(map(_LAST_SIGN.search, self._names))
-        self._bare = list(map(_bare, self._names))
-        self._named = set(self._bare) - {""}
+        self._width = len(header.names)
+        names = header.written[: self._width]
+        self._has_signs = any(map(_LAST_SIGN.search, names))
+        self._forms = {form: list(map(form, names)) for form in (_unspaced, _unpunctuated, _bare)}
+        self._named = set(self._forms[_bare]) - {""}
         spellings = "|".join(_MARKS.join(map(re.escape, name)) for name in self._named)
         self._name_between_nuls = re.compile(rf"\0{_MARKS}(?:{spellings}){_MARKS}\0")
         # Looking at every field would be slow, and a second header seldom renames all of these.
-        self._places = {0, 1, len(self._names) - 1} if len(self._names) > 1 and self._named else set()
+        self._places = {0, 1, self._width - 1} if self._width > 1 and self._named else set()
 
     def may_be_among(self, rows: Sequence[Sequence[str]]) -> bool:
         """Each row must have all of its fields."""
@@ -44,12 +45,12 @@ class Repeats:
 
     def kind_of(self, record: Sequence[str]) -> Repeat | None:
         """Says how a record, with all of its fields, repeats the header. None is for one that does not."""
-        fields = record[: len(self._names)]
+        fields = record[: self._width]
         # Under the name ER, `ER+` is a result.
         if not self.may_be_among([fields]) or (any(map(_LAST_SIGN.search, fields)) and not self._has_signs):
             return None
-        for form in (_unspaced, _unpunctuated, _bare):
-            theirs, ours = list(map(form, fields)), list(map(form, self._names))
+        for form, ours in self._forms.items():
+            theirs = list(map(form, fields))
             if theirs == ours:
                 return Repeat.RENAMED if form is _bare else Repeat.SAME
             if sorted(theirs) == sorted(ours):
@@ -57,7 +58,7 @@ class Repeats:
         return self._kind_of_renaming(list(map(_bare, fields)))
 
     def _kind_of_renaming(self, bare: list[str]) -> Repeat | None:
-        changed = [new for new, old in zip(bare, self._bare, strict=True) if new != old]
+        changed = [new for new, old in zip(bare, self._forms[_bare], strict=True) if new != old]
         are_names = all(new in self._named or _WORD.fullmatch(new) for new in changed)
         if not are_names or len(self._named.intersection(bare)) < max(2, len(self._named) / 2):
             return None
