@@ -119,6 +119,7 @@ def database(servers):
 def own_stack(servers, tmp_path):
     """For a test that starts, stops or kills services: its own control store and virtual host, and none running.
 
+    Scrape only such a scheduler, since the shared one would visit every other test's warehouse.
     Call `start_services()` for all of them, or `serve(daemon, arguments)` for one.
     """
     name = f"s{secrets.token_hex(4)}"

@@ -26,7 +26,7 @@ def figures(stack):
 
 
 def test_a_night_is_missed_until_its_data_is_published_and_a_rollback_ages_the_data(own_stack, tmp_path):
-    stack = own_stack  # a scrape of the shared one would visit every other test's warehouse
+    stack = own_stack
     stack.start_services(["api", "scheduler", "acquisition", "transform"])
     project, control = Project(stack, tmp_path), Database(stack.settings.require("database_url"))
 
@@ -58,10 +58,10 @@ def test_a_night_is_missed_until_its_data_is_published_and_a_rollback_ages_the_d
     assert failed == 1
 
 
-def test_the_docs_give_every_gauge(stack):
+def test_the_docs_give_every_gauge(own_stack):
     page = (REPOSITORY / "docs/operate/operations.md").read_text()
-    names = [family.name.removeprefix("nightrounds_") for family in as_scheduler(stack, read_metrics)]
-    assert len(names) > 1
+    names = [family.name.removeprefix("nightrounds_") for family in as_scheduler(own_stack, read_metrics)]
+    assert {"overdue_seconds", "stale_tables", "parked_messages"} <= set(names)  # one from each source
     assert [name for name in names if f"`{name}`" not in page] == []
 
 

@@ -14,7 +14,7 @@ from shared.events.topology import PARKED, STAGE_QUEUES
 from shared.servers.daemons import Daemon
 from tests.commands import command
 from tests.harness import REPOSITORY, Project, client_with, eventually
-from tests.operations.watching import figure, probes_of, publish, scrape
+from tests.operations.watching import answers, figure, probes_of, publish, scrape
 
 QUEUE = "nightrounds.stage.transformers"
 
@@ -32,6 +32,21 @@ def parked(stack):
     client.post("/parked/discard", {"ids": [each["id"] for each in listed()]})
 
 
+def test_parked_messages_are_counted_by_queue_and_show_no_text_of_the_senders(own_stack):
+    own_stack.start_services(["scheduler", "transform"])
+    for daemon in (own_stack.services["scheduler"], own_stack.services["transform"]):
+        eventually(lambda daemon=daemon: answers(f"{probes_of(own_stack.home, daemon)}/readyz"))
+    url, probes = own_stack.settings.require("amqp_url"), probes_of(own_stack.home, own_stack.services["scheduler"])
+    publish(url, "private", b"{}", exchange=PARKED, headers={"x-death": [{"queue": "private", "reason": "private"}]})
+    publish(url, "task.queued.stranger.transformers", b"private", b"private")
+
+    eventually(lambda: figure(scrape(probes), "nightrounds_parked_messages", queue=QUEUE) == 2)
+
+    samples = scrape(probes)
+    assert figure(samples, "nightrounds_parked_messages", queue="unknown") == 1
+    assert "private" not in str(samples)
+
+
 def test_poison_is_parked_blocks_nothing_and_shows_its_bytes_only_to_phi(project, stack, parked):
     secret = f"Mrs {secrets.token_hex(4)}"
     poison, url = f"\x1b[2J{secret}".encode() + b"\xff", stack.settings.require("amqp_url")
@@ -44,12 +59,10 @@ def test_poison_is_parked_blocks_nothing_and_shows_its_bytes_only_to_phi(project
     by_queue = {each["queue"]: each for each in parked()}
     ours, stray = by_queue[QUEUE], by_queue[None]
     assert (ours["reason"], ours["copies"], ours["size"]) == ("not_an_event", 7, len(poison))
-    samples = scrape(probes_of(stack.home, stack.services["scheduler"]))
-    assert figure(samples, "nightrounds_parked_messages", queue=QUEUE) == 7
     listing = command(stack, "parked", "list").stdout
     logs = [log.read_text() for log in stack.home.glob("logs/*.log")]
     assert ours["id"] in listing
-    assert secret not in "".join([listing, json.dumps(parked()), str(samples), *logs])
+    assert secret not in "".join([listing, json.dumps(parked()), *logs])
 
     with pytest.raises(Refused, match="role operator"):
         client_with(stack, "viewer", phi=True).get("/parked")

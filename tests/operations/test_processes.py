@@ -20,7 +20,9 @@ from tests.harness import REPOSITORY, Project, eventually
 from tests.operations.watching import answers, figure, get, log_of, probes_of, scrape
 
 
-def test_every_service_is_live_ready_and_measured_on_a_loopback_port_of_its_own(stack):
+def test_every_service_is_live_ready_and_measured_on_a_loopback_port_of_its_own(own_stack):
+    stack = own_stack
+    stack.start_services()
     urls = {name: probes_of(stack.home, daemon) for name, daemon in stack.services.items()}
     assert len(set(urls.values())) == len(urls)
     for name, url in urls.items():
