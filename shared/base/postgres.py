@@ -37,9 +37,9 @@ _BEYOND_ASYNCPG = {
     "require_auth": (),
     "hostaddr": (),
 }
-_BAD_SETTING = (asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError)
+_BAD_SETTING = (asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError, asyncpg.CantChangeRuntimeParamError)
 _BAD_PARAMETER = re.compile("unsupported startup parameter|be one of")  # PgBouncer's words, and asyncpg's
-_PARAMETER_NAME = re.compile(r"(?:^|&|-c[ +]?)([A-Za-z_.]+)(?==)")
+_PARAMETER_NAME = re.compile(r"(?:^|&|-c[ +]?)([a-z][\w.-]*)(?==)")
 
 
 def with_database(dsn: str, database: str) -> str:
@@ -81,10 +81,10 @@ def _naming_bad_parameters(dsn: str) -> Iterator[None]:
     except (asyncpg.PostgresError, asyncpg.ClientConfigurationError) as error:
         if not isinstance(error, _BAD_SETTING) and not _BAD_PARAMETER.search(str(error)):
             raise
-        query = unquote(dsn.partition("?")[2])
+        query = unquote(dsn.partition("?")[2]).lower()
         # With a password among them, what looks like a name may be a piece of it.
-        names = [] if "pass" in query.lower() else _PARAMETER_NAME.findall(query)
-        name = next((each for each in names if each in re.findall(r"[\w.]+", str(error))), "a parameter")
+        names = [] if "pass" in query else _PARAMETER_NAME.findall(query)
+        name = next((each for each in names if each in re.findall(r"[\w.-]+", str(error).lower())), "a parameter")
         raise Refused(f"A PostgreSQL URL has {name}, whose name or value is not valid.") from None
 
 

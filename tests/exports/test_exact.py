@@ -138,6 +138,9 @@ async def test_a_parameter_for_libpq_that_cannot_be_honoured_is_refused_by_name(
         ("options=-cwork_mme%3D1", "work_mme"),
         ("work_mem=lots", "work_mem"),
         ("sslmode=disabel", "sslmode"),
+        ("ssl=true", "ssl"),
+        ("ssl-mode=require", "ssl-mode"),
+        ("timezone=Mars", "timezone"),
     ],
 )
 async def test_a_misspelt_parameter_in_a_url_is_refused_by_name(database, parameter, name):
