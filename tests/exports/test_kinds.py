@@ -141,6 +141,8 @@ def test_an_old_age_with_one_letter_for_its_unit_does_not_leave_by_being_listed(
 def test_an_old_age_in_words_does_not_leave_by_being_listed(kind):
     old = ["aged 95", "95yoF", "a 101-year-old", "Screening at age 92", "Age over 95", "age >95", "AGE_95_99"]
     others = ["aged 45", "over 95", "Adults 18-99 years", "under 100 years", "Age 120 days", "BMI for age >95%"]
+    old += ["5 - 95+ years", "5-95+ years", "Bed 4-95yoF", "Aged 95 weekly visit", "Founder 95 years old"]
+    others += ["Age 96 hrs", "Age 96-119 months", "6 months to 99 years", "between 18 and 99 years", "05-99 years"]
     texts = old + others
     people = values("person_id, remark", [(f"{id} {text}", text) for text in texts for id in SIX])
     listed = {"person": {"remark": {"kind": kind, "values": texts}}}
@@ -155,6 +157,8 @@ def test_an_old_age_in_words_does_not_leave_by_being_listed(kind):
 def test_a_listed_answer_to_a_question_of_age_is_capped_or_withheld_if_it_is_old():
     answers = {"over 95": None, "95 years": "90", "95-99": "90", "age95": None}
     answers |= {text: text for text in ("85-94", "Age 65-99", "over 65", "Less than 96 hours", "Unknown (99)")}
+    answers |= {text: text for text in ("91-120 days", "96 to 119 months", "120-day-old")}
+    answers |= {"95-year-old": "90", "95-99 years": "90", "Band 7 - 95+": None}
     listed = {"value": {"kind": "result", "values": list(answers)}}
 
     assert results([("p1", "Age group", answer, None) for answer in answers], columns=listed) == [*answers.values()]

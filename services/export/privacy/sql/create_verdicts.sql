@@ -15,7 +15,8 @@ parsed as (
     select *, number_parts(text).digits as digits, number_parts(text).suffix as suffix, number_of(digits) as number,
         number is not null and (suffix = '' or is_unit(suffix)) as is_number,
         question_has_unit or has_unit(suffix) as has_unit,
-        coalesce(units_in_a_year(suffix), question_per_year) as per_year,
+        -- `91-120 days` and `120-day-old` give their own unit.
+        coalesce(units_in_a_year(regexp_replace(suffix, '^(-|to) ?\d* ?|[- ]old$', '', 'g')), question_per_year) as per_year,
         folded(text) in (from listed) as is_listed,
         folded(text) in (from standard_values) as is_standard,
         text in (from with_source_id) as holds_source_id,

@@ -29,13 +29,14 @@ create macro holds_old_age(text) as
     regexp_matches(text, '(?i)\b(9[1-9]|1[0-2]\d)\+?[- ]?(years?|yrs?|y/?o|y)([mf]?\b|\d)')
     or regexp_matches(text, '(?i)\bage[sd]?[\W_]*((over|above|of)[\W_]+)?(9[1-9]|1[0-2]\d)(\b|_)');
 
--- Takes out the numbers that only look like an old age. It is for listed text alone, which someone has read.
+-- Takes out the numbers that only look like an old age: a band from under 90, another unit, an upper bound, and a
+-- survey's code for no answer. `5 - 95+` is a code with its label. It is for listed text alone, which someone has read.
 create macro without_false_old_ages(text) as regexp_replace(text, concat_ws('|',
-    '(?i)\b[1-8]?\d ?(-|–|to) ?\d+',              -- a band that begins under 90
-    '(under|less than|up to|<=?|≤) ?\d+',
-    '\d+ ?(hour|day|week|month|%|percentile)',
-    '\(9[7-9]\)'                                  -- a survey's code for no answer
-), '', 'g');
+    '(?i)\b[0-8]?\d( years?| months?)?(-|–| to | and )\d+([^+\w]|$)',
+    '(\d+ ?(-|–|to) ?)?\d+[ _]?((hours|hrs|days|d|weeks|wks|months|mos?|percentile)\b|%)',
+    '(\bunder|less than|up to|<=?|≤) ?\d+',
+    '\(9[7-9]\)'
+), ' ', 'g');
 
 create macro holds_identifier(text) as regexp_matches(text, concat_ws('|',
     '[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}',               -- a UUID
