@@ -149,9 +149,12 @@ class _Body:
         if folded(fields) == folded(units):
             return True
         with_numbers = [row for row in header.below if any(map(str.isdigit, "".join(row)))]
-        if has_subject(fields, with_numbers, units) or not is_units(fields, with_numbers, is_expected=bool(units)):
+        may_be_a_row = has_subject(fields, with_numbers, units)
+        if not units:
+            return not may_be_a_row and is_units(fields, with_numbers, is_expected=False)
+        if not is_units(fields, with_numbers, is_expected=not may_be_a_row):
             return False
-        if units and header.layout.units_row != "keep":
+        if header.layout.units_row != "keep":
             message = "this line gives other units than the first part's; save each part as a file"
             raise Refused(Problem(message, header.path, line))
         return True

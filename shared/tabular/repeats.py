@@ -46,8 +46,7 @@ class Repeats:
     def kind_of(self, record: Sequence[str]) -> Repeat | None:
         """Says how a record, with all of its fields, repeats the header. None is for one that does not."""
         fields = record[: self._width]
-        # Under the name ER, `ER+` is a result.
-        if not self.may_be_among([fields]) or (any(map(_LAST_SIGN.search, fields)) and not self._has_signs):
+        if not self.may_be_among([fields]) or self._are_results(fields):
             return None
         for form, ours in self._forms.items():
             theirs = list(map(form, fields))
@@ -56,6 +55,10 @@ class Repeats:
             if sorted(theirs) == sorted(ours):
                 return Repeat.REORDERED
         return self._kind_of_renaming(list(map(_bare, fields)))
+
+    def _are_results(self, fields: Sequence[str]) -> bool:
+        """Under the name ER, `ER+` is a result, unless it stands beside one of the header's names without a sign."""
+        return not self._has_signs and all(_LAST_SIGN.search(each) for each in fields if _bare(each) in self._named)
 
     def _kind_of_renaming(self, bare: list[str]) -> Repeat | None:
         changed = [new for new, old in zip(bare, self._forms[_bare], strict=True) if new != old]

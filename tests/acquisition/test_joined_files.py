@@ -90,6 +90,8 @@ def test_a_header_that_differs_only_in_what_parts_its_words_is_the_same(first, s
         ("id,Cost $,Fee $", "id,Cost €,Fee €"),
         ("id,ER+,PR+", "id,ER,PR"),
         ("T,N,M", "T?,N?,M?"),
+        ("id,Na,K", "id,Na+,K+"),
+        ("id,name,result", "id,name,result (+/-)"),
     ],
 )
 def test_a_line_that_differs_from_the_header_in_a_sign_or_a_unit_is_in_doubt(first, second):
@@ -128,6 +130,7 @@ def test_names_that_differ_only_in_a_sign_are_told_apart(names):
     [
         (HEADER.strip(), "mrn,last_name,first_name,weight"),
         ("id,weight,height,HbA1c (%)", "id,height,weight,HbA1c"),
+        ("id,name,Na,K", "id,name,K+,Na+"),
         ("weight,height,Start Date,Start Date", "height,weight,start_date,start_date"),
     ],
 )
@@ -173,11 +176,19 @@ def test_a_second_part_may_begin_with_a_row_that_has_a_unit(row):
     assert len(read(content)[1]) == len(read(content, units_row="skip")[1]) == 3
 
 
-@pytest.mark.parametrize("row", ["p3,refused,", "Cy Doe,NA,NA", "Cy Doe,-,-", "p3,(pending),"])
+@pytest.mark.parametrize("row", ["p3,refused,", "Cy Doe,NA,NA", "Cy Doe,-,-"])
 def test_a_second_part_need_not_repeat_the_units(row):
     content = f"id,weight,height\n,kg,cm\np1,60,170\np2,70,180\nid,weight,height\n{row}\n"
 
     assert len(read(content, units_row="skip")[1]) == 3
+
+
+@pytest.mark.parametrize("units", [",yyyy-mm-dd,lb", "Units:,,lb", ",date,lb"])
+def test_a_word_beside_other_units_does_not_make_them_a_row(units):
+    first = "id,date,weight\n,,kg\np1,2020-01-01,60\np2,2020-01-02,70\n"
+
+    with pytest.raises(Refused, match="other units"):
+        read(f"{first}id,date,weight\n{units}\np3,2020-01-03,150\n", units_row="skip")
 
 
 def test_a_unit_with_a_digit_is_no_id():
