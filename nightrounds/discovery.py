@@ -10,6 +10,7 @@ from typing import Any
 
 from shared.base.connections import Connection
 from shared.base.faults import diagnose
+from shared.base.identifiers import squashed
 from shared.base.problems import Refused
 from shared.runs.outcome import TaskFailed
 from shared.sources.column_types import MOMENTS, base_type
@@ -90,7 +91,7 @@ def _discover_files(connection: Connection, plan: AcquisitionPlan) -> dict[str, 
 def _profile(name: str, table: SourceTable, rows: Sequence[Row]) -> tuple[SourceTable, dict[str, str]]:
     """Returns the table with the key and types that its first rows suggest, and those types alone."""
     values = {column: [row[place] for row in rows] for place, column in enumerate(table.columns)}
-    key_names = ("id", f"{_squashed(name)}id", f"{_squashed(name).removesuffix('s')}id")
+    key_names = ("id", f"{squashed(name)}id", f"{squashed(name).removesuffix('s')}id")
     suggested = {}
     keys = []
     for column, sample in values.items():
@@ -98,7 +99,7 @@ def _profile(name: str, table: SourceTable, rows: Sequence[Row]) -> tuple[Source
         if kind:
             suggested[column] = kind
         is_unique = None not in sample and len(set(sample)) == len(sample)
-        if sample and is_unique and _squashed(column) in key_names:
+        if sample and is_unique and squashed(column) in key_names:
             keys.append(column)
     return replace(table, columns={**table.columns, **suggested}, key=tuple(keys[:1])), suggested
 
@@ -113,7 +114,7 @@ def suggest_type(column: str, values: Sequence[str | None]) -> str | None:
         return kind
     if kind in ("bigint", "numeric"):
         is_long = kind == "bigint" and max(map(len, seen)) > 6  # seldom a count, and often a SNOMED code
-        is_code = _CODE.fullmatch(_squashed(column)) or _PATIENT_COLUMN.fullmatch(_squashed(column))
+        is_code = _CODE.fullmatch(squashed(column)) or _PATIENT_COLUMN.fullmatch(squashed(column))
         return None if is_long or is_code else kind
     return kind if all(map(_is_real_date, seen)) else None
 
@@ -137,7 +138,7 @@ def suggest(tables: Mapping[str, SourceTable]) -> dict[str, Suggestion]:
     secrets = _secrets(tables)
     keyed_by_secrets = {name for name, table in tables.items() if set(table.key) & set(secrets[name])}
     tables = {name: _without(table, secrets[name]) for name, table in tables.items()}
-    patients_table = next((name for name in tables if _PATIENTS_TABLE.fullmatch(_squashed(name))), None)
+    patients_table = next((name for name in tables if _PATIENTS_TABLE.fullmatch(squashed(name))), None)
     patient_keys = {}
     for name, table in tables.items():
         if key := _patient_key(name, table, patients_table):
@@ -146,7 +147,7 @@ def suggest(tables: Mapping[str, SourceTable]) -> dict[str, Suggestion]:
     suggestions = {}
     for name, table in tables.items():
         dates = [column for column, kind in table.columns.items() if base_type(kind) in MOMENTS]
-        events = [column for column in dates if not _NOT_AN_EVENT.search(_squashed(column))]
+        events = [column for column in dates if not _NOT_AN_EVENT.search(squashed(column))]
         is_clinical = name in patient_keys or name in parents
         link = parents.get(name)
         settings = {
@@ -164,7 +165,7 @@ def suggest(tables: Mapping[str, SourceTable]) -> dict[str, Suggestion]:
             )
         if not is_clinical:
             suggestion.remarks.append("No patient column was found. If it is about no patient, add `reference: true`.")
-        cursor = next((column for column in dates if _CHANGED.fullmatch(_squashed(column))), None)
+        cursor = next((column for column in dates if _CHANGED.fullmatch(squashed(column))), None)
         if cursor and table.key and not table.files:
             suggestion.remarks.append(f"If every write sets {cursor}, add `incremental: {{cursor: {cursor}}}`.")
     return suggestions
@@ -176,7 +177,7 @@ def _secrets(tables: Mapping[str, SourceTable]) -> dict[str, list[str]]:
         (name, column)
         for name, table in tables.items()
         for column in table.columns
-        if is_identity_number(table.spellings.get(column, column)) or _squashed(column).startswith("password")
+        if is_identity_number(table.spellings.get(column, column)) or squashed(column).startswith("password")
     }
     references = [
         ((name, column), (link.table, other))
@@ -202,14 +203,14 @@ def _patient_key(name: str, table: SourceTable, patients_table: str | None) -> s
     else:
         links = [link for link in table.links if link.table == patients_table]
         candidates = [link.columns[0] for link in links if len(link.columns) == 1]
-    named = [column for column in table.columns if _PATIENT_COLUMN.fullmatch(_squashed(column))]
+    named = [column for column in table.columns if _PATIENT_COLUMN.fullmatch(squashed(column))]
     candidates += sorted(named, key=_is_member)
     return candidates[0] if candidates else None
 
 
 def _is_member(column: str) -> bool:
     """A member number is an insurer's name for a patient, so it is the last choice of key."""
-    return _squashed(column).startswith("member")
+    return squashed(column).startswith("member")
 
 
 def _parents(tables: Mapping[str, SourceTable], clinical: set[str]) -> dict[str, SourceForeignKey]:
@@ -225,8 +226,3 @@ def _parents(tables: Mapping[str, SourceTable], clinical: set[str]) -> dict[str,
         if not found:
             return parents
         parents |= found
-
-
-def _squashed(name: str) -> str:
-    """Returns a name in lower case, without spaces, underscores or punctuation."""
-    return re.sub(r"[\W_]", "", name.lower())

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from shared.base.identifiers import squashed
 from shared.tabular.header import Header
 
 # After a second file's byte-order mark, the CSV reader takes a name's quotes for a part of it.
@@ -78,4 +79,4 @@ def _unpunctuated(name: str) -> str:
 
 def _bare(name: str) -> str:
     """Letters and digits alone, unless it has none, as `#`."""
-    return re.sub(r"[\W_]", "", name.lower()) or _unspaced(name)
+    return squashed(name) or _unspaced(name)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from services.export.duckdb_engine import Engine
+from shared.base.identifiers import squashed
 from shared.exports.studies import Privacy
 from shared.sql.quoting import ident
 
@@ -24,6 +25,6 @@ async def dump_source_names(engine: Engine, views: Iterable[str], privacy: Priva
     selects = ["select null::varchar as name"]
     for view in views:
         for column in await engine.columns(ident(view)):
-            if re.fullmatch(f"{_WHOSE}({wanted})|{_NAMED_PEOPLE}", re.sub(r"[\W_]", "", column.lower())):
+            if re.fullmatch(f"{_WHOSE}({wanted})|{_NAMED_PEOPLE}", squashed(column)):
                 selects.append(f"select {ident(column)}::varchar from {ident(view)}")
     await engine.dump(" union ".join(selects), file)
